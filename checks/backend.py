@@ -1,0 +1,155 @@
+"""A backend that the device's runtime lacks, or has without a GPU."""
+
+import posixpath
+import shlex
+from collections.abc import Iterator
+
+from tvm_doctor.checks.version import EXECUTORS
+from tvm_doctor.checks.wording import LOADER_ERRORS, loader_missing_says
+from tvm_doctor.model.artifact import ArtifactFacts, Module
+from tvm_doctor.model.device import DeviceFacts, loader_name
+from tvm_doctor.model.fact import known, maybe
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.platforms import backend_title
+from tvm_doctor.model.text import listing
+
+NOT_BUILT = Fault(
+    id="runtime-backend-missing",
+    stage=Stage.LOAD,
+    rule="The file holds a module of a type for which the device's runtime has no loader.",
+    errors=LOADER_ERRORS,
+    consequence_of=("artifact-damaged",),
+)
+
+# What the build needs on Debian and Ubuntu, beyond the vendor's driver.
+_PACKAGES = {"opencl": "ocl-icd-opencl-dev opencl-headers", "vulkan": "libvulkan-dev spirv-tools"}
+
+
+def _module_evidence(artifact: ArtifactFacts, module: Module) -> str:
+    kernels = f" with {listing(module.kernels)}" if module.kernels else ""
+    return f"{artifact.name}: imports a module of type {module.type}{kernels}"
+
+
+def _driver_evidence(device: DeviceFacts, backend: str) -> tuple[str, ...]:
+    if (driver := device.drivers.get(backend)) is None:
+        return ()
+    names = listing([gpu.name or "a GPU" for gpu in driver.gpus])
+    state = f"lists {names}" if names else driver.error or "lists no GPU"
+    return (f"the device's {backend_title(backend)} driver: {state}",)
+
+
+def _driver_verdict(device: DeviceFacts, backend: str) -> str:
+    driver, title = device.drivers.get(backend), backend_title(backend)
+    if driver and driver.gpus:
+        return f"The {title} driver works and is not the problem."
+    verdict = "The driver is not the problem behind this error: no driver can add the loader."
+    if driver:
+        verdict += f" But no {title} device answered, so the device needs a driver as well."
+    return verdict
+
+
+def _rebuild_runtime(device: DeviceFacts, backend: str) -> str:
+    option, tvm = f"USE_{backend.upper()}", known(device.tvm)
+    config = device.build_config or "build/config.cmake"
+    build = posixpath.dirname(config)
+    targets = ["tvm_runtime", *([f"tvm_runtime_{backend}"] if tvm.oldest >= (0, 25) else [])]
+    commands = [f"sudo apt-get install {_PACKAGES[backend]}"] if backend in _PACKAGES else []
+    commands += [
+        f"echo 'set({option} ON)' >> {shlex.quote(config)}",
+        shlex.join(["cmake", build]),
+        shlex.join(["cmake", "--build", build, "--parallel", "--target", *targets]),
+    ]
+    where = "Run this on the device" + ("" if device.build_config else ", in TVM's source folder")
+    if "-packages/" in (maybe(device.runtime_library) or "") and not device.build_config:
+        where = f"The device's TVM is a wheel, so it needs a build from source first. {where}"
+    return steps(
+        f"{_driver_verdict(device, backend)} Rebuild the runtime on the device, not on the build "
+        f"machine, with {option}. The file that counts is {config}: cmake/config.cmake is only a "
+        "template, and the build never reads it.",
+        f"{where}, then restart the RPC server:",
+        commands,
+    )
+
+
+def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts) -> Problem:
+    backend = module.backend or module.type
+    title = backend_title(backend)
+    evidence = [
+        _module_evidence(artifact, module),
+        f"the device's runtime has no {loader_name(module.type, known(device.tvm))}; "
+        f"its backends are {', '.join(maybe(device.backends) or ('not known',))}",
+        *_driver_evidence(device, backend),
+    ]
+    summary = f"The file needs {title}, but the device's TVM runtime was built without it"
+    if error := device.backend_errors.get(backend):
+        summary = f"The file needs {title}, but the runtime's {title} library does not load"
+        evidence.append(f"loading libtvm_runtime_{backend}.so on the device: {error}")
+        fix = steps(
+            f"TVM was built with USE_{backend.upper()} and hides that this library fails to load, "
+            f"so rebuilding will not help. Install the {title} driver and runtime libraries on the "
+            "device, or put their folder on LD_LIBRARY_PATH, then restart the RPC server. "
+            "This shows which are not found:",
+            [f"ldd {shlex.quote(_backend_library(device, backend))}"],
+        )
+    elif module.backend in (None, "webgpu"):
+        fix = steps(f"Use a runtime that was built with {title}, or compile without it.")
+    else:
+        summary += f" (USE_{backend.upper()} is off)"
+        fix = _rebuild_runtime(device, backend)
+    return Problem(
+        summary=f"{summary}.",
+        evidence=tuple(evidence),
+        predicted_error=loader_missing_says(device, module.type),
+        fix=fix,
+    )
+
+
+def _backend_library(device: DeviceFacts, backend: str) -> str:
+    folder = posixpath.dirname(maybe(device.runtime_library) or "")
+    return posixpath.join(folder, f"libtvm_runtime_{backend}.so")
+
+
+@check(NOT_BUILT)
+def not_built(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    modules = {m.type: m for m in artifact.modules if m.type not in EXECUTORS}
+    applies_if(modules or artifact.unread)
+    for module in modules.values():
+        if not device.has_loader(module.type):
+            yield _missing_loader(artifact, module, device)
+    artifact.require_whole()
+
+
+NO_GPU = Fault(
+    id="gpu-driver-unavailable",
+    stage=Stage.CALL,
+    rule="The runtime has the backend that the kernels need, but sees no GPU for it.",
+    errors={"opencl": "No OpenCL device", "cuda, from 0.26": "CUDA Runtime Error"},
+    consequence_of=(NOT_BUILT.id,),
+)
+
+
+@check(NO_GPU)
+def no_gpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    modules = {module.backend: module for module in artifact.modules if module.backend}
+    applies_if(modules)
+    for backend, module in modules.items():
+        if any(gpu.backend == backend for gpu in known(device.gpus)):
+            continue
+        title, driver = backend_title(backend), device.drivers.get(backend)
+        error = NO_GPU.errors.get(backend) if driver and driver.installed else None
+        if backend == "cuda" and known(device.tvm).oldest >= (0, 26):
+            error = NO_GPU.errors["cuda, from 0.26"]
+        if driver and driver.gpus:
+            advice = f"The driver sees a GPU, so it may be older than the {title} that TVM uses."
+        else:
+            advice = f"Install the {title} driver on the device. In a container, pass the GPU in."
+        yield Problem(
+            summary=f"The device's runtime has {title}, but finds no {title} device.",
+            evidence=(
+                _module_evidence(artifact, module),
+                f"the device's runtime says that {backend}(0) does not exist",
+                *_driver_evidence(device, backend),
+            ),
+            predicted_error=error,
+            fix=steps(f"{advice} Afterwards, restart the RPC server."),
+        )

@@ -1,0 +1,74 @@
+"""Code that never made it into the file."""
+
+from collections.abc import Iterator
+
+from tvm_doctor.checks.wording import NO_FUNCTION, export_code, rebuild_code
+from tvm_doctor.model.artifact import SET_DEVICE, ArtifactFacts
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import FactMissing
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.text import listing
+
+NO_CODE = Fault(
+    id="artifact-has-no-code",
+    stage=Stage.CALL,
+    rule="The file holds no TVM function and no imported module.",
+    errors={"any": NO_FUNCTION},
+    consequence_of=("artifact-damaged",),
+)
+
+
+@check(NO_CODE)
+def no_code(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Iterator[Problem]:
+    if artifact.functions or artifact.modules:
+        return
+    artifact.require_whole()
+    yield Problem(
+        summary="The file holds no TVM function and no imported module.",
+        evidence=(f"{artifact.name}: no such symbol in its {artifact.size} bytes",),
+        predicted_error=NO_CODE.errors["any"],
+        fix=steps(
+            "If TVM exported this file, its linker dropped the objects, as a linker for another "
+            "system can. Export again, so that the objects are linked by one that fits them:",
+            rebuild_code(artifact, device) if device else export_code(artifact, None),
+        ),
+    )
+
+
+KERNELS_LOST = Fault(
+    id="device-code-not-exported",
+    stage=Stage.CALL,
+    rule="The host code launches GPU kernels that the file does not hold.",
+    errors={
+        "one kernel": "Cannot find function {kernel} in the imported modules or global registry",
+        "several kernels": "in the imported modules or global registry",
+    },
+    consequence_of=("artifact-damaged",),
+)
+
+
+@check(KERNELS_LOST)
+def kernels_lost(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Iterator[Problem]:
+    registered = device.functions if device else {}
+    lost = [name for name in artifact.lost_kernels if not registered.get(name)]
+    if not lost:
+        applies_if(SET_DEVICE in artifact.lookups or artifact.unread)
+        artifact.require_whole()
+        return
+    artifact.require_whole()
+    if unread := [module.unread for module in artifact.modules if module.unread]:
+        raise FactMissing(unread[0])
+    evidence = [f"{artifact.name}: looks up {listing(lost)}, which no module in it defines"]
+    if lost[0] in registered:
+        evidence.append(f"the device's registry has no {lost[0]} either")
+    # Which of several is missed first depends on the function that is called.
+    wording = KERNELS_LOST.errors["one kernel" if len(lost) == 1 else "several kernels"]
+    yield Problem(
+        summary="The file holds the host code of a GPU model, but not its kernels.",
+        evidence=tuple(evidence),
+        predicted_error=wording.format(kernel=lost[0]),
+        fix=steps(
+            "`save` and `write_to_file` write the host code only. Export the whole library:",
+            export_code(artifact, device),
+        ),
+    )

@@ -1,0 +1,151 @@
+"""CUDA code that the device's driver or GPU cannot take. GPU 0 is the one judged."""
+
+from collections.abc import Iterator
+
+from tvm_doctor.checks.wording import rebuild_code
+from tvm_doctor.model.artifact import ArtifactFacts, CudaCode, Module
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import FactMissing, Unknown, known
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.text import Version, dotted, listing
+
+_INVALID_PTX = "CUDA_ERROR_INVALID_PTX"
+
+
+def least_driver(ptx: Version) -> Version:
+    """The oldest CUDA release whose driver compiles this version of PTX."""
+    major, minor = ptx
+    if major == 6:
+        return (9, minor) if minor < 3 else (10, minor - 3)
+    if major == 8 and minor >= 6:  # CUDA 12.6 brought no new PTX
+        return (12, minor + 1)
+    return (major + 3, 0) if major < 6 else (major + 4, minor)
+
+
+def runs_on(code: CudaCode, gpu: Version) -> bool:
+    built_for = divmod(code.sm, 10)
+    if code.suffix == "a":
+        return gpu == built_for
+    if code.kind == "ptx" and not code.suffix:
+        return gpu >= built_for
+    return gpu[0] == built_for[0] and gpu >= built_for
+
+
+def _needs_driver(code: CudaCode) -> Version:
+    version = known(code.version)
+    if code.kind == "ptx":
+        return least_driver(version)
+    # From CUDA 11 on, a cubin loads with any driver of its toolkit's major release.
+    return (version[0], 0) if version[0] >= 11 else version
+
+
+def _compiled_modules(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Module]:
+    """Source is left out, since the device compiles it for itself."""
+    modules = [m for m in artifact.modules if m.type == "cuda" and m.format != "cuda"]
+    applies_if(modules)
+    applies_if(device.first_gpu("cuda"))  # the lack of a GPU is a fault of its own
+    yield from (module for module in modules if not module.unread)
+    for module in modules:
+        if module.unread:
+            raise FactMissing(module.unread)
+
+
+def _capability(device: DeviceFacts) -> Version:
+    gpu = device.first_gpu("cuda")
+    if gpu is None or gpu.compute_version is None:
+        raise FactMissing("the device does not report its GPU's compute capability")
+    return gpu.compute_version
+
+
+def _driver_version(device: DeviceFacts) -> Version:
+    driver = device.drivers.get("cuda")
+    if driver is None or driver.version is None:
+        raise FactMissing("only the native probe can ask libcuda for its version, and it did not")
+    return driver.version
+
+
+TOO_OLD = Fault(
+    id="cuda-version-too-old",
+    stage=Stage.LAUNCH,
+    rule="The PTX version, or the toolkit that built the cubin, is newer than the driver accepts.",
+    errors={
+        "PTX, driver to CUDA 11.0": _INVALID_PTX,
+        "PTX, driver from CUDA 11.1": "CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
+        "cubin": "CUDA_ERROR_INVALID_IMAGE",
+    },
+)
+
+
+@check(TOO_OLD)
+def too_old(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    for module in _compiled_modules(artifact, device):
+        driver = _driver_version(device)
+        fitting = [code for code in module.cuda if runs_on(code, _capability(device))]
+        # Where nothing fits the GPU this still matters: the rebuild would use the same toolkit.
+        images = sorted(fitting or module.cuda, key=lambda c: isinstance(c.version, Unknown))
+        if any(_needs_driver(code) <= driver for code in images):
+            continue
+        code = min(images, key=_needs_driver)
+        version, needed = dotted(known(code.version)), dotted(_needs_driver(code))
+        if code.kind == "ptx":
+            built = f"PTX .version {version}, which needs CUDA {needed}"
+            key = "PTX, driver " + ("from CUDA 11.1" if driver >= (11, 1) else "to CUDA 11.0")
+        else:
+            built, key = f"a cubin from the CUDA {version} toolkit", "cubin"
+        yield Problem(
+            summary=f"The kernels need a driver for CUDA {needed}, "
+            f"but the device's supports CUDA {dotted(driver)}.",
+            evidence=(
+                f"{artifact.name}: {built}",
+                f"cuDriverGetVersion on the device: CUDA {dotted(driver)}",
+            ),
+            predicted_error=TOO_OLD.errors[key],
+            fix=steps(
+                "Update the device's driver (on a Jetson, its JetPack), or install the CUDA "
+                f"{dotted(driver)} toolkit on the build machine and compile with that:",
+                [
+                    "import os",
+                    'os.environ["TVM_CUDA_COMPILE_MODE"] = "nvcc"',
+                    f'os.environ["PATH"] = "/usr/local/cuda-{dotted(driver)}/bin:" '
+                    '+ os.environ["PATH"]',
+                    *rebuild_code(artifact, device),
+                ],
+            ),
+            # The driver reads bare PTX from its version down, but picks an image by its GPU.
+            stage=Stage.LAUNCH if fitting or module.format == "ptx" else Stage.RUN,
+        )
+        return
+
+
+WRONG_GPU = Fault(
+    id="cuda-arch-mismatch",
+    stage=Stage.LAUNCH,
+    rule="No cubin and no PTX in the file can run on the GPU's compute capability.",
+    errors={"PTX": _INVALID_PTX, "cubin or fatbin": "CUDA_ERROR_NO_BINARY_FOR_GPU"},
+)
+
+
+@check(WRONG_GPU)
+def wrong_gpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    for module in _compiled_modules(artifact, device):
+        capability = _capability(device)
+        if any(runs_on(code, capability) for code in module.cuda):
+            continue
+        gpu, sm = device.first_gpu("cuda"), "sm_{}{}".format(*capability)
+        archs = listing(list(dict.fromkeys(code.arch for code in module.cuda)))
+        images = listing([f"{code.kind} for {code.arch}" for code in module.cuda], most=8)
+        yield Problem(
+            summary=f"The kernels are built for {archs}, which the device's {sm} GPU cannot run.",
+            evidence=(
+                f"{artifact.name}: {images}",
+                f"the device's GPU: {gpu and gpu.name}, compute capability {dotted(capability)}",
+            ),
+            predicted_error=WRONG_GPU.errors[
+                "PTX" if module.format == "ptx" else "cubin or fatbin"
+            ],
+            fix=steps(
+                "Without `arch`, TVM compiles for the build machine's GPU. Name the device's:",
+                rebuild_code(artifact, device),
+            ),
+        )
+        return

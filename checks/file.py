@@ -1,0 +1,140 @@
+"""Faults of the file as a whole: damaged, or named so that TVM cannot load it."""
+
+import shlex
+from collections.abc import Iterator
+
+from tvm_doctor.checks.wording import NO_FUNCTION, crash_says, linker_says, loader_says
+from tvm_doctor.model.artifact import ArtifactFacts, Damage
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import maybe
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+
+DAMAGED = Fault(
+    id="artifact-damaged",
+    stage=Stage.OPEN,
+    rule="The file is cut short, is corrupt, or is not compiled code at all.",
+    errors={
+        "too short": "file too short",
+        "not ELF": "invalid ELF header",
+        "cut-program-headers": "cannot read file data",
+        "cut-code": "Bus error",
+        "not an object": "file format not recognized",
+        "not a tar": "This does not look like a tar archive",
+        "cut-gzip": "unexpected end of file",
+        "cut-tar": "Unexpected EOF in archive",
+    },
+)
+_SUFFIXES = {"elf-shared": "so", "elf-object": "o", "tar": "tar"}
+
+
+def _not_a_library_says(artifact: ArtifactFacts, device: DeviceFacts | None) -> str | None:
+    narrow = device is not None and device.cpu in ("arm", "i386")
+    short = artifact.size < (52 if narrow else 64)  # the size of the loader's ELF header
+    return loader_says(device, DAMAGED.errors["too short" if short else "not ELF"])
+
+
+def _damage_says(artifact: ArtifactFacts, damage: Damage, device: DeviceFacts | None) -> str | None:
+    kind, errors = damage.kind, DAMAGED.errors
+    if artifact.route == "dlopen":
+        if artifact.container in ("unknown", "tar") or kind == "cut-header":
+            return _not_a_library_says(artifact, device)
+        if artifact.container == "elf-shared" and kind == "cut-program-headers":
+            return loader_says(device, errors[kind])
+        if artifact.container == "elf-shared" and kind == "cut-code":
+            return crash_says(device, errors[kind])
+    elif artifact.route == "unpack" and damage.member is None:
+        if artifact.container != "tar":
+            return errors["not a tar"]
+        return errors.get(kind)
+    elif artifact.route is not None:
+        if artifact.size == 0:  # the linker accepts an empty file
+            return NO_FUNCTION
+        if kind == "cut-code":
+            return linker_says(device, errors["too short"])
+        if kind in ("unrecognised", "cut-header", "not-object"):
+            return linker_says(device, errors["not an object"])
+    return None
+
+
+def _repair(artifact: ArtifactFacts, damage: Damage) -> str:
+    if "Git LFS" in damage.detail:
+        return steps("Fetch the real file:", ["git lfs install && git lfs pull"])
+    if damage.kind in ("not-object", "folder"):
+        return steps("Send the archive as `export_library` wrote it, with only the objects in it.")
+    return steps(
+        "Export, download or copy the file again. Its checksum must be the same at both ends:",
+        [f"sha256sum -- {shlex.quote(artifact.path)}"],
+    )
+
+
+@check(DAMAGED)
+def damaged(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Iterator[Problem]:
+    if (damage := artifact.damage) is None:
+        return
+    subject = f"The member {damage.member}" if damage.member else "The file"
+    summary = f"{subject} {damage.detail}."
+    error = _damage_says(artifact, damage, device)
+    stage = Stage.LINK if damage.member else None
+    if artifact.container == "elf-shared" and damage.kind != "cut-header":
+        stage = Stage.MAP  # the loader has judged the header by then
+        if damage.kind == "cut-code":
+            summary += " Loading it crashes the process with SIGBUS or SIGSEGV."
+        elif damage.kind == "cut-tail":
+            summary += " It still loads, as the loader never reads that part."
+    yield Problem(
+        status="warn" if damage.kind == "cut-tail" else "fail",
+        summary=summary,
+        evidence=(f"{artifact.name}: {artifact.size} bytes",),
+        predicted_error=error,
+        fix=_repair(artifact, damage),
+        stage=stage,
+    )
+
+
+WRONG_NAME = Fault(
+    id="artifact-not-loadable-by-path",
+    stage=Stage.OPEN,
+    rule="TVM picks its loader by the last suffix, and this one does not fit the content.",
+    errors={
+        "from 0.8": "Loader for `.{suffix}` files is not registered",
+        "to 0.7": "Loader of {suffix}(",
+        "object as library": "only ET_DYN and ET_EXEC can be loaded",
+    },
+    consequence_of=(DAMAGED.id,),
+)
+
+
+def _wrong_name_says(artifact: ArtifactFacts, device: DeviceFacts) -> str | None:
+    if artifact.route == "unpack":
+        return DAMAGED.errors["not a tar"]
+    if artifact.route == "link":
+        if artifact.container == "tar":
+            return linker_says(device, DAMAGED.errors["not an object"])
+        return NO_FUNCTION  # the linker makes an empty library that depends on it
+    if artifact.route == "dlopen":
+        if artifact.container == "tar":
+            return _not_a_library_says(artifact, device)
+        return loader_says(device, WRONG_NAME.errors["object as library"])
+    tvm = maybe(device.tvm)
+    wording = WRONG_NAME.errors["to 0.7" if tvm and tvm.before((0, 8)) else "from 0.8"]
+    return wording.format(suffix=artifact.suffix) if artifact.suffix else None
+
+
+@check(WRONG_NAME)
+def wrong_name(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    container = artifact.container
+    if container == "macho" and artifact.binaries:
+        container = f"elf-{artifact.binaries[0].kind}"  # named and loaded alike
+    applies_if(container in _SUFFIXES)
+    suffix = _SUFFIXES[container]
+    if artifact.route == {"so": "dlopen", "o": "link", "tar": "unpack"}[suffix]:
+        return
+    yield Problem(
+        summary=f"TVM loads a file by its suffix, and this one's content calls for .{suffix}.",
+        evidence=(f"{artifact.name}: its content is {artifact.container}",),
+        predicted_error=_wrong_name_says(artifact, device),
+        fix=steps(
+            "Give the file that suffix:",
+            [shlex.join(["mv", "-i", "--", artifact.path, f"{artifact.path}.{suffix}"])],
+        ),
+    )

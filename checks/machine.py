@@ -1,0 +1,190 @@
+"""Host code built for another operating system, CPU or float ABI than the device's."""
+
+from collections.abc import Iterator, Sequence
+
+from tvm_doctor.checks.wording import (
+    device_identity,
+    linker_says,
+    loader_says,
+    rebuild_code,
+)
+from tvm_doctor.model.artifact import ArtifactFacts, Binary
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import known
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.platforms import CPUS, cpu_title, os_title
+
+_SKIPPED_BY_GLIBC = "cannot open shared object file: No such file or directory"
+
+
+def _require_some(binaries: Sequence[Binary], artifact: ArtifactFacts) -> None:
+    """Damage and emptiness are faults of their own. What we could not read is unknown."""
+    if not binaries:
+        applies_if(artifact.damage is None and artifact.unread)
+        artifact.require_whole()
+
+
+WRONG_FORMAT = Fault(
+    id="wrong-binary-format",
+    stage=Stage.LINK,
+    rule="The file's format (ELF, Mach-O, PE) is not the one that the device's system loads.",
+    errors={"loader": "invalid ELF header", "linker": "file format not recognized"},
+)
+_FORMAT_TITLES = {
+    "elf": "ELF",
+    "macho": "Mach-O",
+    "pe": "PE",
+    "coff": "COFF",
+    "wasm": "WebAssembly",
+}
+_FORMATS_OF = {"macos": ("macho",), "ios": ("macho",), "windows": ("pe", "coff")}
+
+
+@check(WRONG_FORMAT)
+def wrong_format(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    _require_some(artifact.binaries, artifact)
+    os = known(device.os)
+    formats = _FORMATS_OF.get(os, ("elf",))
+    foreign = [b for b in artifact.binaries if b.format not in (*formats, "appledouble")]
+    litter = [b for b in artifact.binaries if b.format == "appledouble" and "macho" not in formats]
+    if artifact.route == "dlopen":
+        error = loader_says(device, WRONG_FORMAT.errors["loader"])
+    else:
+        error = linker_says(device, WRONG_FORMAT.errors["linker"])
+    if foreign:
+        binary = foreign[0]
+        title = _FORMAT_TITLES[binary.format]
+        system = f" for {os_title(binary.os)}" if binary.os else ""
+        if binary.format == "coff" and device.cpu in ("x86_64", "i386"):
+            error = None  # x86 linkers read COFF, and fail later in various ways
+        yield Problem(
+            summary=f"The file is {title}{system}, but the device runs {os_title(os)}, "
+            f"which loads {_FORMAT_TITLES[formats[0]]}.",
+            evidence=(f"{binary.name}: starts with the magic of {title}", *device_identity(device)),
+            predicted_error=error,
+            fix=steps(
+                "Compile for the device, and keep the build machine's own linker out of it:",
+                rebuild_code(artifact, device),
+            ),
+        )
+    elif litter:
+        yield Problem(
+            summary="The archive holds macOS metadata, which the device will try to link.",
+            evidence=(f"{litter[0].name}: an AppleDouble file", *device_identity(device)),
+            predicted_error=error,
+            fix=steps(
+                "Tell the tar of macOS to leave it out, and export again:",
+                ['import os; os.environ["COPYFILE_DISABLE"] = "1"'],
+            ),
+        )
+
+
+WRONG_CPU = Fault(
+    id="cpu-arch-mismatch",
+    stage=Stage.LINK,
+    rule="The host code's CPU or word size differs from that of the process that loads it.",
+    errors={
+        "loader": _SKIPPED_BY_GLIBC,
+        "loader, other word size": "wrong ELF class: ELFCLASS{bits}",
+        "macOS loader": "incompatible architecture",
+        "linker, 64-bit object": "Relocations in generic ELF (EM: {machine})",
+        "linker, 32-bit object": "in generic ELF (EM: {machine})",
+        "linker, Arm on AArch64": "file in wrong format",
+        "linker, 64-bit object on Arm": "file format not recognized",
+        "linker, x86 of the other size": "architecture of input file",
+    },
+    consequence_of=(WRONG_FORMAT.id,),
+)
+
+
+def _wrong_cpu_says(artifact: ArtifactFacts, binary: Binary, device: DeviceFacts) -> str | None:
+    cpu, errors = known(device.cpu), WRONG_CPU.errors
+    if binary.format == "macho":
+        return errors["macOS loader"] if artifact.route == "dlopen" else None
+    if binary.cpu not in CPUS or cpu not in CPUS:
+        return None
+    if artifact.route == "dlopen":
+        key = "loader" if binary.bits == CPUS[cpu].bits else "loader, other word size"
+        return loader_says(device, errors[key].format(bits=binary.bits))
+    if binary.elf_machine == CPUS[cpu].elf_machine:
+        return None
+    # GNU ld calls a machine "generic" only if it was built without support for it.
+    if {cpu, binary.cpu} == {"x86_64", "i386"}:
+        key = "x86 of the other size"
+    elif (cpu, binary.cpu) == ("aarch64", "arm"):
+        key = "Arm on AArch64"
+    elif (cpu, binary.bits) == ("arm", 64):
+        key = "64-bit object on Arm"
+    else:
+        key = f"{binary.bits}-bit object"
+    return linker_says(device, errors[f"linker, {key}"].format(machine=binary.elf_machine))
+
+
+def _machine_evidence(binary: Binary) -> str:
+    if binary.format != "elf":
+        return f"{binary.name}: cputype is {binary.cpu}"
+    name = CPUS[binary.cpu].elf_name if binary.cpu in CPUS else binary.cpu
+    return f"{binary.name}: e_machine is {name} ({binary.elf_machine})"
+
+
+@check(WRONG_CPU)
+def wrong_cpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    binaries = [binary for binary in artifact.binaries if binary.cpu]
+    _require_some(binaries, artifact)
+    cpu = known(device.cpu)
+    fitting = {binary.name for binary in binaries if binary.cpu == cpu}  # a fat file needs one
+    foreign = [binary for binary in binaries if binary.name not in fitting]
+    if not foreign:
+        return
+    binary = min(foreign, key=lambda binary: binary.name.endswith("devc.o"))
+    why = "A GPU target needs a host target too: without one, TVM takes the build machine's CPU."
+    yield Problem(
+        summary=f"The host code is {cpu_title(binary.cpu or '')}, "
+        f"but the device is {cpu_title(cpu)}.",
+        evidence=(_machine_evidence(binary), *device_identity(device)),
+        predicted_error=_wrong_cpu_says(artifact, binary, device),
+        fix=steps(
+            f"{why if artifact.backend != 'cpu' else ''} Compile for the device's CPU:",
+            rebuild_code(artifact, device),
+        ),
+    )
+
+
+WRONG_FLOAT_ABI = Fault(
+    id="float-abi-mismatch",
+    stage=Stage.LINK,
+    rule="On 32-bit Arm or RISC-V, the code passes floats in other registers than the device does.",
+    errors={
+        "loader": _SKIPPED_BY_GLIBC,
+        "arm linker": "uses VFP register arguments",
+        "riscv linker": "can't link {artifact}-float modules with {device}-float modules",
+    },
+    consequence_of=(WRONG_FORMAT.id, WRONG_CPU.id),
+)
+
+
+@check(WRONG_FLOAT_ABI)
+def wrong_float_abi(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    binaries = [binary for binary in artifact.binaries if binary.float_abi]
+    applies_if(binaries)
+    abi = known(device.float_abi)
+    binary = next((binary for binary in binaries if binary.float_abi != abi), None)
+    if binary is None or abi is None:
+        return
+    arm, errors = binary.cpu == "arm", WRONG_FLOAT_ABI.errors
+    if artifact.route == "dlopen":
+        error = loader_says(device, errors["loader"])
+    else:
+        wording = errors["arm linker" if arm else "riscv linker"]
+        error = linker_says(device, wording.format(artifact=binary.float_abi, device=abi))
+    source = "Tag_ABI_VFP_args" if arm and binary.kind == "object" else "e_flags"
+    yield Problem(
+        summary=f"The code uses the {binary.float_abi}-float ABI, "
+        f"but the device uses the {abi}-float ABI.",
+        evidence=(f"{binary.name}: {source} means {binary.float_abi}", *device_identity(device)),
+        predicted_error=error,
+        fix=steps(
+            f"Set `{'mfloat-abi' if arm else 'mabi'}` in the target; the triple does not imply it:",
+            rebuild_code(artifact, device),
+        ),
+    )

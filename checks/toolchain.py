@@ -1,0 +1,70 @@
+"""An artifact that the device must finish building, on a device that cannot."""
+
+from collections.abc import Iterator
+
+from tvm_doctor.checks.wording import export_code
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import known, maybe
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+
+NO_TOOLCHAIN = Fault(
+    id="device-toolchain-missing",
+    stage=Stage.TOOLCHAIN,
+    rule="A `.tar`, a `.o` or CUDA source must be built on the device, and the device cannot.",
+    errors={"any": "{what the device said to the probe's own small file}"},
+)
+
+
+@check(NO_TOOLCHAIN)
+def no_toolchain(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    unlinked = artifact.route in ("unpack", "link")
+    # With no usable GPU the source is never compiled, and another check says why.
+    cuda_source = any(module.format == "cuda" for module in artifact.modules) and any(
+        gpu.backend == "cuda" for gpu in maybe(device.gpus) or ()
+    )
+    applies_if(unlinked or cuda_source)
+    if unlinked:
+        yield from _cannot_link(artifact, device)
+    if cuda_source:
+        yield from _cannot_compile_cuda(artifact, device)
+
+
+def _cannot_link(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    error = known(device.tar_error if artifact.route == "unpack" else device.object_error)
+    if error is None:
+        return
+    bare = device.compiler is None
+    yield Problem(
+        summary=f"A .{artifact.suffix} is linked on the device, but the device "
+        + ("has no compiler." if bare else "cannot link one."),
+        evidence=(
+            f"{artifact.name}: not linked yet",
+            *(["the device's TVM process finds no g++, gcc, clang or cc"] if bare else []),
+            f"loading a small .{artifact.suffix} on the device failed: {error}",
+        ),
+        predicted_error=error,
+        fix=steps(
+            "Install g++, tar and gzip on the device, or link here with a cross compiler:",
+            export_code(artifact, device),
+        ),
+    )
+
+
+def _cannot_compile_cuda(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    if (error := known(device.cuda_source_error)) is None:
+        return
+    yield Problem(
+        summary="The kernels are CUDA source, which the device must compile, but it cannot.",
+        evidence=(
+            f"{artifact.name}: its cuda module is source, as TVM writes where it has no driver",
+            f"compiling a small kernel on the device failed: {error}",
+        ),
+        predicted_error=error,
+        fix=steps(
+            "Build on a machine with a CUDA driver. Or, if the device has nvcc, have its TVM use "
+            "that: set these before you start the RPC server or your program there.",
+            ["export TVM_CUDA_COMPILE_MODE=nvcc PATH=/usr/local/cuda/bin:$PATH"],
+        ),
+        stage=Stage.LOAD,
+    )

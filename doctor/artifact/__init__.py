@@ -1,0 +1,1 @@
+"""File readers. They never load, run or extract what they read."""

@@ -1,0 +1,124 @@
+"""Mach-O libraries and objects, thin or fat.
+
+macholib's `MachO` reads every section into memory, so only its structures are used here.
+"""
+
+import struct
+from typing import IO, Any
+
+from macholib import mach_o
+from macholib.ptypes import sizeof
+from msgspec.structs import replace
+
+from tvm_doctor.artifact.blob import is_blob_symbol
+from tvm_doctor.artifact.contents import Binding, Contents, Damaged, Symbols
+from tvm_doctor.artifact.cursor import Cursor, Malformed
+from tvm_doctor.artifact.tables import c_string, read_table
+from tvm_doctor.model.artifact import Binary
+
+MAX_SLICES = 16
+
+_CPUS = {7: "i386", 0x1000007: "x86_64", 12: "arm", 0x100000C: "aarch64"}
+_KINDS: dict[int, Any] = {
+    mach_o.MH_OBJECT: "object",
+    mach_o.MH_EXECUTE: "executable",
+    mach_o.MH_DYLIB: "shared",
+    mach_o.MH_BUNDLE: "shared",
+}
+_PLATFORMS = {1: "macos", 2: "ios", 3: "tvos", 4: "watchos", 6: "maccatalyst", 7: "ios-simulator"}
+_OLD_PLATFORMS = {mach_o.LC_VERSION_MIN_MACOSX: "macos", mach_o.LC_VERSION_MIN_IPHONEOS: "ios"}
+
+
+def _parse(cursor: Cursor, layout: Any, order: str = "<") -> Any:
+    return layout.from_str(cursor.read(sizeof(layout)), _endian_=order)
+
+
+def _part(file: Cursor, offset: int, size: int) -> Cursor:
+    if offset + size > file.left:
+        detail = f"ends after {file.left} bytes, but its code and data take {offset + size}"
+        raise Damaged("cut-code", detail)
+    return file.at(offset, size)
+
+
+def read_macho(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
+    """Add each slice to `contents.binaries`, and return the first one's symbols."""
+    file = Cursor(stream, 0, size)
+    if file.peek(1) != b"\xca":
+        return _read_slice(file, name, contents)
+    table = file.copy()
+    header = _parse(table, mach_o.fat_header, ">")
+    if not 0 < header.nfat_arch <= MAX_SLICES:  # a Java class has the same magic
+        raise Malformed(f"it declares {header.nfat_arch} Mach-O slices")
+    layout = mach_o.fat_arch if header.magic == mach_o.FAT_MAGIC else mach_o.fat_arch64
+    places = [_parse(table, layout, ">") for _ in range(header.nfat_arch)]
+    slices = [_read_slice(_part(file, at.offset, at.size), name, contents) for at in places]
+    return slices[0]
+
+
+def _read_slice(file: Cursor, name: str, contents: Contents) -> Symbols:
+    wide = file.peek(1) == b"\xcf"
+    rest = file.copy()
+    header = _parse(rest, mach_o.mach_header_64 if wide else mach_o.mach_header)
+    binary = Binary(
+        name=name,
+        format="macho",
+        kind=_KINDS.get(header.filetype),
+        cpu=_CPUS.get(header.cputype, f"macho-cpu-{header.cputype}"),
+        bits=64 if wide else 32,
+    )
+    contents.binaries.append(binary)
+
+    commands = _part(file, rest.position - file.position, header.sizeofcmds)
+    sections: list[Any] = []
+    symtab = os = None
+    while commands.left:
+        command = _parse(commands, mach_o.load_command)
+        body = commands.take(command.cmdsize - sizeof(mach_o.load_command))
+        if command.cmd in (mach_o.LC_SEGMENT, mach_o.LC_SEGMENT_64):
+            segment = _parse(body, mach_o.segment_command_64 if wide else mach_o.segment_command)
+            _part(file, segment.fileoff, segment.filesize)
+            layout = mach_o.section_64 if wide else mach_o.section
+            sections += [_parse(body, layout) for _ in range(segment.nsects)]
+        elif command.cmd == mach_o.LC_SYMTAB:
+            symtab = _parse(body, mach_o.symtab_command)
+        elif command.cmd == mach_o.LC_BUILD_VERSION:
+            os = _PLATFORMS.get(_parse(body, mach_o.build_version_command).platform)
+        elif command.cmd in _OLD_PLATFORMS:
+            os = _OLD_PLATFORMS[command.cmd]
+    contents.binaries[-1] = replace(binary, os=os)
+
+    symbols = Symbols()
+    symbols.constants = [
+        _part(file, s.offset, s.size)
+        for s in sections
+        if s.sectname.rstrip(b"\0") in (b"__const", b"__cstring")
+    ]
+    if symtab is not None:
+        _read_symbols(file, symtab, "<IBBHQ" if wide else "<IBBHI", sections, symbols)
+    return symbols
+
+
+def _read_symbols(
+    file: Cursor, symtab: Any, layout: str, sections: list[Any], symbols: Symbols
+) -> None:
+    table = read_table(_part(file, symtab.symoff, symtab.nsyms * struct.calcsize(layout)))
+    strings = read_table(_part(file, symtab.stroff, symtab.strsize))
+    for at, kind, number, description, address in struct.iter_unpack(layout, table):
+        if kind & mach_o.N_STAB:
+            continue
+        name = c_string(strings, at).removeprefix("_")
+        if not 0 < number <= len(sections):
+            symbols.bindings[name] = "import"
+            continue
+        section = sections[number - 1]
+        binding: Binding
+        if not kind & mach_o.N_EXT:
+            binding = "local"
+        elif section.flags & mach_o.S_ATTR_PURE_INSTRUCTIONS:
+            binding = "alias" if description & mach_o.N_WEAK_DEF else "function"
+        else:
+            binding = "data"
+        symbols.bindings[name] = binding
+        if binding == "data" and is_blob_symbol(name):
+            symbols.blobs[name] = _part(file, section.offset, section.size)
+            symbols.blobs[name].take(address - section.addr)

@@ -1,0 +1,17 @@
+"""Symbol and string tables, the only parts of a binary that are read into memory whole."""
+
+from tvm_doctor.artifact.cursor import Cursor, Malformed
+
+MAX_TABLE = 256 << 20
+MAX_SYMBOL = 4096
+
+
+def read_table(table: Cursor) -> bytes:
+    if table.left > MAX_TABLE:
+        raise Malformed(f"it declares a table of {table.left} bytes; the limit is {MAX_TABLE}")
+    return table.read(table.left)
+
+
+def c_string(table: bytes, start: int) -> str:
+    end = table.find(b"\0", start, start + MAX_SYMBOL)
+    return table[start : end if end >= 0 else start + MAX_SYMBOL].decode(errors="replace")

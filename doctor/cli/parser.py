@@ -1,0 +1,140 @@
+"""The command line's grammar and help."""
+
+import argparse
+from typing import Any, NoReturn
+
+from tvm_doctor import __version__
+from tvm_doctor.device.access import DEFAULT_TIMEOUT
+from tvm_doctor.model.text import printable
+
+MAX_TIMEOUT = 3600
+_DEVICE = "HOST[:PORT] of a TVM RPC server (port 9090 by default), local, or a saved profile"
+_EXIT_CODES = """\
+exit codes:
+  0  no fault (warnings allowed)
+  1  a fault
+  2  wrong usage or a missing file
+  3  no fault found, but a check lacked a fact or crashed"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        from rich_argparse import RawDescriptionRichHelpFormatter  # slow, and only help needs it
+
+        class Formatter(RawDescriptionRichHelpFormatter):
+            help_markup = text_markup = False
+
+        self.formatter_class = Formatter
+        return super().format_help()
+
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) <= MAX_TIMEOUT:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give a number of seconds above 0, up to {MAX_TIMEOUT}")
+
+
+def _key(text: str) -> str:
+    if " " in text or not text.isprintable() or len(text) > 1024:
+        raise argparse.ArgumentTypeError("a key is one word of up to 1024 characters")
+    return text
+
+
+def _add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="default: text")
+
+
+def _add_verdict(parser: argparse.ArgumentParser) -> None:
+    _add_format(parser)
+    parser.add_argument(
+        "--allow-unknown",
+        nargs="?",
+        const="*",
+        metavar="ID,...",
+        help="exit with 0 when these checks, or any, lack a fact",
+    )
+
+
+def _add_python(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--python", metavar="PATH", help="the Python that has TVM on this machine")
+
+
+def _add_access(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--key", type=_key, default="", help="the RPC server's key, if it has one")
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="how long to wait for a server to answer (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--passive", action="store_true", help="probe without running any code on the device"
+    )
+    _add_python(parser)
+
+
+def _add_devices(parser: argparse.ArgumentParser, forms: str) -> None:
+    parser.add_argument("--device", action="append", required=True, help=f"{forms}; may repeat")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tvm-doctor",
+        description="Predict Apache TVM deployment failures before you deploy.",
+        epilog=_EXIT_CODES,
+    )
+    parser.add_argument("--version", action="version", version=f"tvm-doctor {__version__}")
+    commands: Any = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, example: str = "") -> argparse.ArgumentParser:
+        added: argparse.ArgumentParser = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=f"example:\n  tvm-doctor {name} {example}",
+        )
+        return added
+
+    artifact = command("artifact", "show what a compiled file is and holds", "net.so")
+    artifact.add_argument("files", nargs="+", metavar="FILE", help="a .so, .tar or .o from TVM")
+    _add_verdict(artifact)
+
+    remote = command(
+        "remote", "show a device, and the target to use for it", "jetson:9090 --save jetson.json"
+    )
+    remote.add_argument("device", metavar="DEVICE", help=_DEVICE)
+    remote.add_argument("--save", metavar="FILE", help="write a profile, to check against later")
+    remote.add_argument(
+        "--for",
+        dest="artifacts",
+        nargs="+",
+        default=[],
+        metavar="ARTIFACT",
+        help="also ask the device what these files need",
+    )
+    _add_access(remote)
+    _add_verdict(remote)
+
+    check = command(
+        "check", "check every file against every device", "net.tar --device jetson:9090"
+    )
+    check.add_argument("files", nargs="+", metavar="FILE", help="a .so, .tar or .o from TVM")
+    _add_devices(check, _DEVICE)
+    _add_access(check)
+    _add_verdict(check)
+
+    run = command("run", "compile, check, run and verify a smoke kernel", "--device jetson:9090")
+    _add_devices(run, "HOST[:PORT] of a TVM RPC server, or local")
+    _add_access(run)
+    _add_verdict(run)
+
+    _add_format(command("checks", "list the checks"))
+    _add_python(command("demo", "see it all on a server started on 127.0.0.1"))
+    return parser

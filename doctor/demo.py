@@ -1,0 +1,121 @@
+"""The flow behind `demo`: real mistakes against a real RPC server on the loopback address."""
+
+import os
+import secrets
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tvm_doctor.artifact.reader import read_artifact
+from tvm_doctor.deploy.deployer import INSTALL_TVM, Deployer, innermost, start_deployer
+from tvm_doctor.device.access import Access
+from tvm_doctor.device.child import ChildError
+from tvm_doctor.device.needs import Needs
+from tvm_doctor.diagnose import survey
+from tvm_doctor.engine import judge_artifact
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.errors import UsageError
+from tvm_doctor.model.recipe import can_link
+from tvm_doctor.model.report import Report
+from tvm_doctor.model.target import Target, host_target
+from tvm_doctor.plugins import Registry
+from tvm_doctor.smoke import run_backend
+
+
+class Scene(Struct, frozen=True):
+    title: str
+    command: str
+    report: Report
+    real_error: str | None = None
+    """The line that TVM gave when the file was really deployed, if it holds the prediction."""
+    as_expected: bool = True
+
+
+class _Mistake(Struct, frozen=True):
+    title: str
+    name: str
+    fault: str
+    target: Target
+    host_only: bool = False
+    cut: bool = False
+
+
+def _mistakes(device: DeviceFacts) -> list[_Mistake]:
+    host = host_target(device)
+    other_cpu = "x86_64" if device.cpu == "aarch64" else "aarch64"
+    system = str(device.triple).partition("-")[2]
+    other_os = "x86_64-linux-gnu" if device.os == "macos" else "arm64-apple-macos"
+    gpu = {"kind": "opencl", "host": host}
+    mistakes = [
+        _Mistake(
+            "Compiled for another CPU",
+            "other-cpu.tar",
+            "cpu-arch-mismatch",
+            {"kind": "llvm", "mtriple": f"{other_cpu}-{system}"},
+        ),
+        _Mistake(
+            "Compiled for another operating system",
+            "other-os.tar",
+            "wrong-binary-format",
+            {"kind": "llvm", "mtriple": other_os},
+        ),
+        _Mistake(
+            "Saved a GPU model's host code only", "net.o", "device-code-not-exported", gpu, True
+        ),
+        _Mistake("A copy that was cut short", "cut.tar", "artifact-damaged", host, cut=True),
+    ]
+    if not device.has_loader("opencl"):
+        title = "An OpenCL model for a runtime built without OpenCL"
+        mistakes.insert(2, _Mistake(title, "opencl.tar", "runtime-backend-missing", gpu))
+    return mistakes
+
+
+def play_demo(registry: Registry, python: str | None) -> Iterator[Scene]:
+    # Anyone who can talk to the server can run code as this user, so it gets a secret key.
+    key = secrets.token_hex(16)
+    with start_deployer(python) as deployer:
+        try:
+            address = f"127.0.0.1:{deployer.call('start_server', key=key)}"
+        except ChildError as error:
+            message = f"TVM's RPC server did not start ({innermost(error)}). {INSTALL_TVM}"
+            raise UsageError(message) from error
+        probed = survey(registry, [address], Access(key=key), Needs(slow_answers=True))
+        command = f"remote {address}"
+        yield Scene("A TVM RPC server on this machine", command, probed, None, bool(probed.devices))
+        for device in probed.devices:
+            if not can_link(device):
+                raise UsageError("the demo needs g++ and tar on this machine; install them")
+            try:
+                for mistake in _mistakes(device):
+                    yield _catch(registry, deployer, device, key, mistake)
+            except ChildError as error:
+                raise UsageError(f"TVM could not build the demo: {innermost(error)}") from error
+            report = run_backend(registry, deployer, device, "cpu", key)
+            verified = report.runs[0].verified
+            yield Scene("Done right", f"run --device {address}", report, None, verified)
+
+
+def _catch(
+    registry: Registry, deployer: Deployer, device: DeviceFacts, key: str, mistake: _Mistake
+) -> Scene:
+    path = deployer.path(mistake.name)
+    deployer.call("compile_smoke", target=mistake.target)
+    deployer.call("export", path=path, host_only=mistake.host_only)
+    if mistake.cut:
+        os.truncate(path, os.path.getsize(path) // 2)
+    artifact = replace(read_artifact(path), path=mistake.name)
+    report = judge_artifact(registry.checks, artifact, device)
+    finding = next((finding for finding in report.findings if finding.id == mistake.fault), None)
+
+    predicted = finding.predicted_error if finding else None
+    caught, real_error = finding is not None, None
+    if predicted and not mistake.host_only:  # to miss its kernels, that one needs a GPU
+        try:
+            server = [device.host, device.port, key]
+            deployer.call("run_smoke", path=path, backend="cpu", server=server)
+        except ChildError as error:
+            real_error = next((line for line in str(error).splitlines() if predicted in line), None)
+        caught = real_error is not None
+    command = f"check {mistake.name} --device {device.address}"
+    return Scene(mistake.title, command, report, real_error, caught)

@@ -1,0 +1,1 @@
+"""Probes of a device, the transports that carry them, and saved profiles."""

@@ -1,0 +1,115 @@
+"""A Python process that imports TVM for us, so that TVM can never crash or slow the doctor."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import IO, Any
+
+from tvm_doctor.model.errors import UsageError
+
+_LOOP = os.path.join(os.path.dirname(__file__), "child_loop.py")
+_GRACE_SECONDS = 5
+
+
+class ChildError(Exception):
+    """The function raised, or the process crashed or hung."""
+
+    def __init__(self, message: str, raised: str | None = None) -> None:
+        super().__init__(message)
+        self.raised = raised
+        """The name of the exception. None means that the process is of no more use."""
+
+
+@contextlib.contextmanager
+def start_child(script: str, python: str | None) -> Iterator["Child"]:
+    """Serve a script's functions. Afterwards no process or temporary file of its is left."""
+    with tempfile.TemporaryDirectory(prefix="tvm-doctor-") as folder:
+        child = Child(script, python or sys.executable, folder)
+        try:
+            yield child
+        finally:
+            child.stop()
+
+
+class Child:
+    def __init__(self, script: str, python: str, folder: str) -> None:
+        self.folder = folder
+        self.python = python
+        self._log = os.path.join(folder, "child.log")
+        self._replies: queue.Queue[bytes] = queue.Queue()
+        try:
+            with open(self._log, "wb") as log:
+                # In a session of its own, Ctrl-C does not cut it off in the middle of an RPC call.
+                self._process = subprocess.Popen(
+                    [python, _LOOP, script],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    env={**os.environ, "TMPDIR": folder},
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise UsageError(f"cannot start {python}: {error.strerror}") from error
+        self.pid = self._process.pid
+        assert self._process.stdin and self._process.stdout
+        self._requests = self._process.stdin
+        threading.Thread(target=self._listen, args=(self._process.stdout,), daemon=True).start()
+
+    def _listen(self, stream: IO[bytes]) -> None:
+        with stream:
+            for line in stream:
+                if line.startswith((b'{"result"', b'{"error"')):  # not what a wrapper printed
+                    self._replies.put(line)
+        self._replies.put(b"")
+
+    def call(self, function: str, seconds: float, /, **arguments: Any) -> Any:
+        with contextlib.suppress(OSError, ValueError):  # a dead child shows below
+            self._requests.write(json.dumps([function, arguments]).encode() + b"\n")
+            self._requests.flush()
+        try:
+            line = self._replies.get(timeout=seconds)
+        except queue.Empty:
+            self._kill()
+            raise ChildError(f"TVM gave no answer within {seconds:g} s") from None
+        if not line:
+            self._replies.put(line)
+            raise ChildError(self._obituary())
+        reply = json.loads(line)
+        if "error" in reply:
+            raise ChildError(reply["error"], reply["type"])
+        return reply["result"]
+
+    def _obituary(self) -> str:
+        self.stop()
+        code = self._process.returncode
+        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        with open(self._log, errors="replace") as log:
+            last_words = log.read().strip().rpartition("\n")[2]
+        return f"{self.python} ended ({how})" + (f": {last_words[:300]}" if last_words else "")
+
+    def _kill(self) -> None:
+        if sys.platform == "win32":
+            self._process.kill()
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def stop(self) -> None:
+        """Let it finish what it is doing, then end whatever it has started."""
+        if self._process.returncode is not None:
+            return
+        try:
+            with contextlib.suppress(OSError):
+                self._requests.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_GRACE_SECONDS)
+        finally:
+            self._kill()

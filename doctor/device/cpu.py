@@ -1,0 +1,107 @@
+"""The CPU's model and features, from the native probe. Features have Linux's names."""
+
+import re
+
+from tvm_doctor.device.native import Records
+from tvm_doctor.model.fact import Unknown
+
+
+def _bits(names: str) -> dict[int, str]:
+    """`a b 5:c d` names the bits 0, 1, 5 and 6."""
+    bit, table = 0, {}
+    for word in names.split():
+        start, _, name = word.rpartition(":")
+        bit = int(start) if start else bit
+        table[bit] = name
+        bit += 1
+    return table
+
+
+# From the kernel's uapi/asm/hwcap.h and asm/cpufeatures.h.
+_X86 = {
+    "cpuid.1.edx": "25:sse sse2",
+    "cpuid.1.ecx": "pni pclmulqdq 9:ssse3 12:fma cx16 19:sse4_1 sse4_2 22:movbe popcnt 25:aes "
+    "xsave 28:avx f16c",
+    "cpuid.7.ebx": "3:bmi1 5:avx2 8:bmi2 16:avx512f avx512dq 19:adx 21:avx512ifma 28:avx512cd "
+    "sha_ni avx512bw avx512vl",
+    "cpuid.7.ecx": "1:avx512vbmi 6:avx512_vbmi2 8:gfni 11:avx512_vnni avx512_bitalg "
+    "14:avx512_vpopcntdq",
+    "cpuid.7.edx": "23:avx512_fp16",
+    "cpuid.e1.ecx": "lahf_lm 5:abm sse4a",
+}
+_FEATURES = {
+    "x86_64": _X86,
+    "i386": _X86,
+    "aarch64": {
+        "hwcap": "fp asimd 3:aes pmull sha1 sha2 crc32 atomics fphp asimdhp 12:asimdrdm jscvt fcma "
+        "lrcpc dcpop sha3 sm3 sm4 asimddp sha512 sve asimdfhm 26:ilrcpc flagm",
+        "hwcap2": "1:sve2 7:flagm2 frint svei8mm svef32mm svef64mm svebf16 i8mm bf16 23:sme",
+    },
+    "arm": {
+        "hwcap": "1:half thumb 6:vfp edsp 12:neon vfpv3 vfpv3d16 16:vfpv4 idiva idivt vfpd32",
+        "hwcap2": "aes pmull sha1 sha2 crc32",
+    },
+    "riscv64": {"hwcap": "a 2:c d 5:f 8:i 12:m 21:v"},
+}
+_XCR0_AVX, _XCR0_AVX512 = 0x06, 0xE6
+
+# Arm's own cores, by the part number in MIDR.
+_ARM_PARTS = {
+    0xB76: "ARM1176",
+    0xC07: "Cortex-A7",
+    0xC09: "Cortex-A9",
+    0xC0F: "Cortex-A15",
+    0xD03: "Cortex-A53",
+    0xD04: "Cortex-A35",
+    0xD05: "Cortex-A55",
+    0xD07: "Cortex-A57",
+    0xD08: "Cortex-A72",
+    0xD09: "Cortex-A73",
+    0xD0A: "Cortex-A75",
+    0xD0B: "Cortex-A76",
+    0xD0C: "Neoverse N1",
+    0xD0D: "Cortex-A77",
+    0xD40: "Neoverse V1",
+    0xD41: "Cortex-A78",
+    0xD42: "Cortex-A78AE",
+    0xD49: "Neoverse N2",
+    0xD4F: "Neoverse V2",
+}
+
+
+def cpu_features(records: Records) -> tuple[str, ...] | Unknown:
+    words = {
+        names: word
+        for key, names in _FEATURES.get(records.text("cpu") or "", {}).items()
+        if (word := records.number(key)) is not None
+    }
+    if not words:
+        return records.why_not("process")
+    found = [
+        n for names, word in words.items() for bit, n in _bits(names).items() if word >> bit & 1
+    ]
+    # x86 vector instructions also need the system to save their registers.
+    saved = records.number("xcr0") or 0
+    if saved & _XCR0_AVX512 != _XCR0_AVX512:
+        found = [name for name in found if not name.startswith("avx512")]
+    if saved & _XCR0_AVX != _XCR0_AVX:
+        found = [name for name in found if not name.startswith(("avx", "fma", "f16c"))]
+    return tuple(found)
+
+
+def cpu_model(records: Records) -> str | Unknown:
+    """On a board that mixes core types, the type that the probe happened to run on."""
+    if brand := (records.text("brand") or "").strip():
+        return brand
+    listed = re.search(
+        r"CPU implementer\s*: 0x([0-9a-f]{2}).*?CPU part\s*: 0x([0-9a-f]{3})",
+        records.text("cpuinfo") or "",
+        re.DOTALL,
+    )
+    if (midr := records.number("midr")) is not None:
+        maker, part = midr >> 24 & 0xFF, midr >> 4 & 0xFFF
+    elif listed:
+        maker, part = int(listed[1], 16), int(listed[2], 16)
+    else:
+        return records.why_not("process")
+    return (maker == 0x41 and _ARM_PARTS.get(part)) or f"implementer {maker:#04x}, part {part:#05x}"

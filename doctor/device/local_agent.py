@@ -1,0 +1,37 @@
+"""The functions that `LocalTransport` calls in its child process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import Any
+
+
+def import_tvm() -> None:
+    os.environ["TVM_USE_RUNTIME_LIB"] = "1"  # the compiler takes longer and tells us nothing
+    import tvm
+
+    tvm.get_global_func("device_api.cpu")
+
+
+def registered(names: list[str]) -> dict[str, bool]:
+    import tvm
+
+    return {name: tvm.get_global_func(name, True) is not None for name in names}
+
+
+def call(name: str, arguments: list[Any]) -> int | str | None:
+    import tvm
+
+    result = tvm.get_global_func(name)(*arguments)
+    return result if isinstance(result, (int, str)) else None
+
+
+def load_module(path: str) -> None:
+    import tvm
+
+    tvm.runtime.load_module(path)
+
+
+def load_library(path: str) -> None:
+    ctypes.CDLL(path)

@@ -1,0 +1,90 @@
+"""Run `probe.c` in the process that will load the artifact."""
+
+import os
+
+from tvm_doctor.device.scratch import scratch_name, source_tar
+from tvm_doctor.device.transport import Transport
+from tvm_doctor.model.artifact import Binary
+from tvm_doctor.model.fact import FactMissing, Unknown
+
+NATIVE_SECONDS = 10
+"""How long the probe waits for a GPU driver or a compiler: `LIMIT_MS` in probe.c."""
+
+PREBUILT = ("aarch64", "arm-hard", "x86_64", "arm-soft", "riscv64-double", "i386")
+_FAMILIES = ({"aarch64", "arm"}, {"x86_64", "i386"})
+
+
+class Records:
+    """The probe's answers: strings, by key. A key may repeat."""
+
+    def __init__(self, data: bytes, failure: str | None = None) -> None:
+        fields = data.decode(errors="replace").split("\0")
+        self._pairs = list(zip(fields[::2], fields[1::2], strict=False))
+        self._failure = failure
+
+    def all(self, key: str) -> list[str]:
+        return [value for name, value in self._pairs if name == key]
+
+    def text(self, key: str) -> str | None:
+        return next(iter(self.all(key)), None)
+
+    def number(self, key: str) -> int | None:
+        text = self.text(key) or ""
+        return int(text) if text.isdecimal() and len(text) <= 20 else None
+
+    def finished(self, question: str) -> bool:
+        return question in self.all("finished")
+
+    def why_not(self, question: str) -> Unknown:
+        """Why the answer to one of the probe's questions lacks a fact."""
+        if self._failure:
+            return Unknown(self._failure)
+        if self.finished(question):
+            return Unknown("the device does not report it")
+        return Unknown(f"the {question} probe crashed, or took over {NATIVE_SECONDS} s")
+
+
+def run_native_probe(transport: Transport, shell: Binary | None) -> Records:
+    """`shell` is the device's /bin/sh, which hints at what its processes can load."""
+    failure = "no probe fits the device"
+    for build in _candidates(shell):
+        name = scratch_name(".so")
+        if (error := transport.load(name, _shipped(f"probe-{build}.so"))) is None:
+            return _collect(transport, name)
+    name = scratch_name(".tar")
+    try:
+        if (error := transport.load(name, source_tar(name, _shipped("probe.c")))) is None:
+            return _collect(transport, f"{name}.so")
+        failure = error.message.strip().partition("\n")[0]
+    except FactMissing as missing:
+        failure = str(missing)
+    return Records(b"", f"the native probe could be neither loaded nor compiled ({failure})")
+
+
+def _collect(transport: Transport, library: str) -> Records:
+    data = transport.download(f"{library}.out")
+    return Records(data or b"", None if data else "the native probe loaded but wrote nothing")
+
+
+def _shipped(name: str) -> bytes:
+    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+        return file.read()
+
+
+def _candidates(shell: Binary | None) -> list[str]:
+    """The prebuilt probes to try, the likeliest first. The process need not be like the shell."""
+    if shell is None:  # the phone apps cannot download it
+        return list(PREBUILT)
+    if shell.format != "elf":
+        return []
+    if "musl" in (shell.interpreter or ""):  # its loader does not check what a file is built for
+        return [
+            build for build in PREBUILT if build in (shell.cpu, f"{shell.cpu}-{shell.float_abi}")
+        ]
+    family = next((cpus for cpus in _FAMILIES if shell.cpu in cpus), {shell.cpu})
+
+    def distance(build: str) -> tuple[bool, bool, bool]:
+        cpu, _, float_abi = build.partition("-")
+        return cpu not in family, cpu != shell.cpu, (float_abi or None) != shell.float_abi
+
+    return sorted(PREBUILT, key=distance)

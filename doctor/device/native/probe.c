@@ -1,0 +1,291 @@
+/* Reports what the process that loads it runs on. Valid as C and as C++, since servers use g++.
+ *
+ * Loading the library runs it. It appends NUL-terminated keys and values to a file named like
+ * the library plus ".out". Every question is asked in a forked child, with a time limit: a crash
+ * or a hang in a GPU driver must not take the server down.
+ *
+ * The prebuilt copies name no libc, so that they load on any. Keep to functions and types that
+ * glibc, musl and bionic share. After a change, run scripts/build-probes.
+ */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
+#if defined(__x86_64__) || defined(__i386__)
+#include <cpuid.h>
+#endif
+
+#define LIMIT_MS 10000 /* NATIVE_SECONDS */
+#define MAX_GPUS 16
+#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define LOOK_UP(library, result, name, parameters) \
+  result(*name) parameters = (result(*) parameters)dlsym(library, #name)
+
+#ifdef SOURCE_HASH
+__attribute__((used)) static const char source_hash[] = SOURCE_HASH;
+#endif
+
+static int out;
+static void *process;
+
+/* One write per record, so that the children's records never mix. */
+static void put(const char *key, const char *format, ...) {
+  static char record[8192];
+  size_t start = strlen(key) + 1;
+  va_list arguments;
+  memcpy(record, key, start);
+  va_start(arguments, format);
+  vsnprintf(record + start, sizeof record - start, format, arguments);
+  va_end(arguments);
+  if (write(out, record, start + strlen(record + start) + 1) < 0) _exit(1);
+}
+
+static void put_stream(const char *key, FILE *stream) {
+  static char text[4096];
+  if (!stream) return;
+  text[fread(text, 1, sizeof text - 1, stream)] = 0;
+  put(key, "%s", text);
+}
+
+static void ask_cpu(void) {
+#if defined(__x86_64__) || defined(__i386__)
+  unsigned r[12] = {0}, i;
+  put("cpu", sizeof(void *) == 8 ? "x86_64" : "i386");
+  __get_cpuid(1, r, r + 1, r + 2, r + 3);
+  put("cpuid.1.ecx", "%u", r[2]);
+  put("cpuid.1.edx", "%u", r[3]);
+  if (r[2] >> 27 & 1) { /* the system has said which registers it saves */
+    __asm__("xgetbv" : "=a"(r[0]), "=d"(r[3]) : "c"(0));
+    put("xcr0", "%u", r[0]);
+  }
+  if (__get_cpuid_max(0, 0) >= 7) {
+    __cpuid_count(7, 0, r[0], r[1], r[2], r[3]);
+    put("cpuid.7.ebx", "%u", r[1]);
+    put("cpuid.7.ecx", "%u", r[2]);
+    put("cpuid.7.edx", "%u", r[3]);
+  }
+  if (__get_cpuid(0x80000001, r, r + 1, r + 2, r + 3)) put("cpuid.e1.ecx", "%u", r[2]);
+  memset(r, 0, sizeof r);
+  for (i = 0; i < 12; i += 4) __get_cpuid(0x80000002 + i / 4, r + i, r + i + 1, r + i + 2, r + i + 3);
+  put("brand", "%.48s", (const char *)r);
+#elif defined(__aarch64__)
+  put("cpu", "aarch64");
+#ifdef __linux__
+  if (getauxval(AT_HWCAP) >> 11 & 1) { /* HWCAP_CPUID: the kernel lets us read the register */
+    unsigned long midr;
+    __asm__("mrs %0, midr_el1" : "=r"(midr));
+    put("midr", "%lu", midr);
+  }
+#endif
+#elif defined(__arm__)
+  put("cpu", "arm");
+#ifdef __ARM_PCS_VFP
+  put("float_abi", "hard");
+#else
+  put("float_abi", "soft");
+#endif
+#elif defined(__riscv) && __riscv_xlen == 64
+  put("cpu", "riscv64");
+#if defined(__riscv_float_abi_double)
+  put("float_abi", "double");
+#elif defined(__riscv_float_abi_single)
+  put("float_abi", "single");
+#else
+  put("float_abi", "soft");
+#endif
+#endif
+#ifdef __linux__
+  put("hwcap", "%lu", getauxval(AT_HWCAP));
+  put("hwcap2", "%lu", getauxval(26));
+  put_stream("cpuinfo", fopen("/proc/cpuinfo", "r"));
+#endif
+}
+
+static void ask_system(void) {
+  struct utsname names;
+  char level[128] = "";
+  Dl_info libc;
+  LOOK_UP(process, const char *, gnu_get_libc_version, (void));
+  LOOK_UP(process, int, __system_property_get, (const char *, char *));
+  LOOK_UP(process, int, get_nprocs, (void));
+  ask_cpu();
+  if (uname(&names) == 0) {
+    put("sysname", "%s", names.sysname);
+    put("machine", "%s", names.machine);
+  }
+  if (get_nprocs) put("cores", "%d", get_nprocs());
+  if (gnu_get_libc_version) put("glibc", "%s", gnu_get_libc_version());
+  if (__system_property_get && __system_property_get("ro.build.version.sdk", level))
+    put("bionic", "%s", level);
+  if (dladdr(dlsym(process, "fork"), &libc)) put("libc_file", "%s", libc.dli_fname);
+}
+
+/* Where the runtime is, how it was configured, and why a backend's own library does not load. */
+static void ask_runtime(void) {
+  static const char *const backends[] = {"cuda", "opencl", "vulkan", "rocm"};
+  static char path[4200];
+  Dl_info runtime;
+  const char *slash;
+  unsigned i;
+  if (!dladdr(dlsym(process, "TVMBackendAllocWorkspace"), &runtime)) return;
+  put("runtime", "%s", runtime.dli_fname);
+  put("old_lookup", "%d", dlsym(process, "TVMBackendGetFuncFromEnv") != 0);
+  if (!(slash = strrchr(runtime.dli_fname, '/'))) return;
+  for (i = 0; i < 2; i++) { /* from 0.25 the libraries are in a subfolder of the build folder */
+    snprintf(path, sizeof path, "%.*s%s/config.cmake", (int)(slash - runtime.dli_fname),
+             runtime.dli_fname, i ? "/.." : "");
+    if (access(path, F_OK) == 0) put("config", "%s", path);
+  }
+  for (i = 0; i < COUNT(backends); i++) {
+    snprintf(path, sizeof path, "%.*s/libtvm_runtime_%s.so", (int)(slash - runtime.dli_fname),
+             runtime.dli_fname, backends[i]);
+    if (access(path, F_OK) == 0 && !dlopen(path, RTLD_NOW))
+      put("backend_error", "%s %s", backends[i], dlerror());
+  }
+}
+
+static void ask_process(void) {
+  ask_system();
+  ask_runtime();
+}
+
+/* The compiler that TVM would pick, in TVM's order. */
+static void ask_compiler(void) {
+  put_stream("compiler", popen(
+      "export LC_ALL=C; for c in \"$CXX\" \"$CC\" g++ gcc clang++ clang c++ cc; do"
+      " if [ -n \"$c\" ] && command -v \"$c\" >/dev/null; then"
+      " \"$c\" -Wl,--version 2>/dev/null | { read -r line; echo \"Linker: $line\"; };"
+      " exec \"$c\" -v 2>&1; fi; done", "r"));
+}
+
+static void ask_cuda(void) {
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+  if (!driver) {
+    put("cuda.missing", "%s", dlerror());
+    return;
+  }
+  {
+    LOOK_UP(driver, int, cuDriverGetVersion, (int *));
+    LOOK_UP(driver, int, cuInit, (unsigned));
+    LOOK_UP(driver, int, cuGetErrorName, (int, const char **));
+    LOOK_UP(driver, int, cuDeviceGet, (int *, int));
+    LOOK_UP(driver, int, cuDeviceGetName, (char *, int, int));
+    LOOK_UP(driver, int, cuDeviceGetAttribute, (int *, int, int));
+    const char *error = "an unknown error";
+    char name[256];
+    int version, status, i, device, major, minor;
+    if (cuDriverGetVersion(&version) == 0) put("cuda.version", "%d", version);
+    if ((status = cuInit(0)) != 0) {
+      cuGetErrorName(status, &error);
+      put("cuda.error", "cuInit: %s", error ? error : "an unknown error");
+      return;
+    }
+    /* 75 and 76 are CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR. */
+    for (i = 0; i < MAX_GPUS && cuDeviceGet(&device, i) == 0; i++)
+      if (cuDeviceGetName(name, sizeof name, device) == 0 &&
+          cuDeviceGetAttribute(&major, 75, device) == 0 &&
+          cuDeviceGetAttribute(&minor, 76, device) == 0)
+        put("cuda.gpu", "%d.%d\t%.255s", major, minor, name);
+  }
+}
+
+static void ask_opencl(void) {
+  static const char *const names[] = {
+      "libOpenCL.so", "/vendor/lib64/libOpenCL.so", "/vendor/lib/libOpenCL.so",
+      "/System/Library/Frameworks/OpenCL.framework/OpenCL", "libOpenCL.so.1"};
+  void *driver = 0;
+  unsigned i, j;
+  for (i = 0; i < COUNT(names) && !driver; i++) driver = dlopen(names[i], RTLD_NOW);
+  if (!driver) {
+    put("opencl.missing", "%s", dlerror());
+    return;
+  }
+  {
+    LOOK_UP(driver, int, clGetPlatformIDs, (unsigned, void **, unsigned *));
+    LOOK_UP(driver, int, clGetDeviceIDs,
+            (void *, unsigned long long, unsigned, void **, unsigned *));
+    LOOK_UP(driver, int, clGetDeviceInfo, (void *, unsigned, size_t, void *, size_t *));
+    void *platforms[MAX_GPUS], *devices[MAX_GPUS];
+    unsigned platform_count = 0, device_count;
+    char name[256];
+    int status = clGetPlatformIDs(MAX_GPUS, platforms, &platform_count);
+    if (status != 0) put("opencl.error", "clGetPlatformIDs: error %d", status);
+    /* 0xFFFFFFFF is CL_DEVICE_TYPE_ALL, and 0x102B is CL_DEVICE_NAME. */
+    for (i = 0; status == 0 && i < platform_count && i < MAX_GPUS; i++)
+      if (clGetDeviceIDs(platforms[i], 0xFFFFFFFF, MAX_GPUS, devices, &device_count) == 0)
+        for (j = 0; j < device_count && j < MAX_GPUS; j++)
+          if (clGetDeviceInfo(devices[j], 0x102B, sizeof name, name, 0) == 0)
+            put("opencl.gpu", "\t%.255s", name);
+  }
+}
+
+/* Die quietly on any fault, without the server's handlers, its log or a core file. Drivers keep
+ * their caches in the scratch folder, which is deleted afterwards. */
+static void enter_child(char *library_path) {
+  static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGCHLD};
+  struct rlimit no_core = {0, 0};
+  int null = open("/dev/null", O_RDWR);
+  char *slash = strrchr(library_path, '/');
+  unsigned i;
+  setpgid(0, 0);
+  setrlimit(RLIMIT_CORE, &no_core);
+  for (i = 0; i < COUNT(faults); i++) signal(faults[i], SIG_DFL);
+  for (i = 0; i < 3; i++) dup2(null, i);
+  if (slash) *slash = 0;
+  setenv("XDG_CACHE_HOME", library_path, 1);
+  setenv("CUDA_CACHE_DISABLE", "1", 1);
+  process = dlopen(0, RTLD_NOW);
+}
+
+__attribute__((constructor)) static void probe(void) {
+  static const struct {
+    const char *name;
+    void (*ask)(void);
+  } questions[] = {
+      {"compiler", ask_compiler}, {"cuda", ask_cuda}, {"opencl", ask_opencl},
+      {"process", ask_process}};
+  static char path[4200];
+  pid_t children[COUNT(questions)];
+  struct pollfd done = {0, POLLIN, 0};
+  Dl_info self;
+  int alive[2], finished = 0, tries;
+  unsigned i;
+
+  if (!dladdr(&out, &self)) return;
+  snprintf(path, sizeof path, "%s.out", self.dli_fname);
+  if ((out = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) < 0) return;
+  if (pipe(alive) == 0) {
+    fcntl(alive[1], F_SETFD, FD_CLOEXEC);
+    for (i = 0; i < COUNT(questions); i++)
+      if ((children[i] = fork()) == 0) {
+        enter_child(path);
+        questions[i].ask();
+        put("finished", "%s", questions[i].name);
+        _exit(0);
+      }
+    close(alive[1]);
+    done.fd = alive[0]; /* the pipe ends when the last child has gone */
+    for (tries = 0; tries < 8 && (finished = poll(&done, 1, LIMIT_MS)) < 0; tries++) continue;
+    for (i = 0; i < COUNT(questions); i++) {
+      if (children[i] < 0) continue;
+      if (finished <= 0) kill(-children[i], SIGKILL);
+      waitpid(children[i], 0, finished > 0 ? 0 : WNOHANG); /* a driver can outlast SIGKILL */
+    }
+    close(alive[0]);
+  }
+  close(out);
+}

@@ -1,0 +1,80 @@
+"""The TVM runtime: its release, its backends and its global functions."""
+
+import posixpath
+from collections.abc import Iterable
+from typing import Any
+
+from tvm_doctor.device.native import Records
+from tvm_doctor.device.transport import Transport
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.device import CUDA_COMPILE_HOOK, loader_name
+from tvm_doctor.model.platforms import BACKEND_OF_MODULE, BACKENDS
+from tvm_doctor.model.releases import Releases
+
+# No call returns TVM's version. Each of these names appeared in a release and has stayed.
+_SINCE = {
+    "runtime.GetDeviceAttr": (0, 7),
+    "runtime.NumThreads": (0, 9),
+    "runtime.SaveParamsToFile": (0, 12),
+    "vm.builtin.alloc_storage": (0, 16),
+    "ffi.FunctionListGlobalNamesFunctor": (0, 21),
+    "runtime.TVMTensorAllocWithScope": (0, 22),
+    "runtime.LoadMetaDataFromJSON": (0, 24),
+    "runtime.TVMTensorIsStorageShared": (0, 25),
+    "vm.builtin.check_string_info": (0, 27),
+}
+_WHOLE_RUNTIME = "vm.builtin.alloc_storage"
+
+# The module types that any release can write, so that a profile answers for all of them.
+_MODULE_TYPES = (
+    *BACKEND_OF_MODULE,
+    *("relax.VMExecutable", "relax.Executable", "VMExecutable", "const_loader", "metadata"),
+    *("GraphExecutorFactory", "GraphRuntimeFactory", "AotExecutorFactory", "metadata_module"),
+    *("static_library", "tensorrt", "clml", "coreml", "nnapi", "arm_compute_lib", "hexagon"),
+    *("cublas_json", "cudnn_json", "dnnl_json", "hipblas_json", "bnns_json"),
+)
+
+
+def runtime_facts(
+    transport: Transport, records: Records, artifacts: Iterable[ArtifactFacts]
+) -> dict[str, Any]:
+    """Raises `FactMissing` if the device has no TVM."""
+    device_apis = {f"device_api.{backend}": backend for backend in ("cpu", *BACKENDS)}
+    device_apis["device_api.gpu"] = "cuda"  # up to 0.7
+    functions = transport.registered([*_SINCE, *device_apis, CUDA_COMPILE_HOOK])
+    tvm = _releases(functions, records.number("old_lookup"))
+
+    wanted = [loader_name(module_type, tvm) for module_type in _MODULE_TYPES]
+    for artifact in artifacts:
+        wanted += [loader_name(module.type, tvm) for module in artifact.modules]
+        wanted += artifact.lost_kernels
+    functions |= transport.registered(wanted)
+
+    backends = tuple(dict.fromkeys(it for api, it in device_apis.items() if functions[api]))
+    errors = (line.partition(" ") for line in records.all("backend_error"))
+    # The folder above the libraries is the build folder only where they are in its `lib`.
+    configs = (it for it in records.all("config") if "/../" not in it or "/lib/../" in it)
+    config = next(configs, None)
+    return {
+        "tvm": tvm,
+        "functions": functions,
+        "backends": backends,
+        "backend_errors": {name: error for name, _, error in errors if name not in backends},
+        "runtime_library": records.text("runtime") or records.why_not("process"),
+        "build_config": posixpath.normpath(config) if config else None,
+    }
+
+
+def _releases(functions: dict[str, bool], old_lookup: int | None) -> Releases:
+    oldest = max((since for name, since in _SINCE.items() if functions[name]), default=(0, 1))
+    # Apps compile only part of the runtime, so an absent name counts only in a whole one.
+    later = [
+        since
+        for name, since in _SINCE.items()
+        if since > oldest and (functions[_WHOLE_RUNTIME] or not name.startswith("vm."))
+    ]
+    newest = (0, min(later)[1] - 1) if later else None
+    # 0.25 and 0.26 register the same names, but only 0.25 exports TVMBackendGetFuncFromEnv.
+    if oldest == (0, 25) and old_lookup is not None:
+        return Releases(oldest, oldest) if old_lookup else Releases((0, 26), newest)
+    return Releases(oldest, newest)

@@ -1,0 +1,23 @@
+"""The small files that the probe sends to a device."""
+
+import io
+import os
+
+SCRATCH_PREFIX = "tvm_doctor_"
+
+
+def scratch_name(suffix: str) -> str:
+    """A fresh name: a process that has loaded a name once will not load it anew."""
+    return SCRATCH_PREFIX + os.urandom(6).hex() + suffix
+
+
+def source_tar(name: str, source: bytes) -> bytes:
+    """A gzipped tar, as `export_library` writes them, that holds `source` as NAME.c."""
+    import tarfile
+
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        member = tarfile.TarInfo(f"{name}.c")
+        member.size = len(source)
+        archive.addfile(member, io.BytesIO(source))
+    return data.getvalue()

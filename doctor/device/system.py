@@ -1,0 +1,104 @@
+"""The CPU, operating system and libc of the process that will load the artifact."""
+
+import io
+import re
+from typing import Any
+
+from tvm_doctor.artifact.reader import read_stream
+from tvm_doctor.device.cpu import cpu_features, cpu_model
+from tvm_doctor.device.native import Records
+from tvm_doctor.device.transport import Transport
+from tvm_doctor.model.artifact import Binary
+from tvm_doctor.model.fact import FactMissing, Unknown
+from tvm_doctor.model.target import triple_of
+
+_LIBC_BY_PATH = {"musl": "musl", "/system/": "bionic", "/apex/": "bionic", "ld-linux": "glibc"}
+_OS_BY_TRIPLE = {
+    "android": "android",
+    "linux": "linux",
+    "darwin": "macos",
+    "macos": "macos",
+    "ios": "ios",
+    "windows": "windows",
+}
+_CPU_BY_TRIPLE = {
+    "arm64|aarch64": "aarch64",
+    "x86_64": "x86_64",
+    "arm(v.*)?": "arm",
+    "i.86": "i386",
+    "riscv64": "riscv64",
+}
+
+
+def fetch_binary(transport: Transport, path: str) -> Binary | None:
+    data = transport.download(path)
+    binaries = read_stream(io.BytesIO(data), path).binaries if data else ()
+    return binaries[0] if binaries else None
+
+
+def system_facts(transport: Transport, records: Records) -> dict[str, Any]:
+    unknown = records.why_not("process")
+    facts = {
+        **dict.fromkeys(("cpu", "os", "float_abi", "libc", "libc_version", "triple"), unknown),
+        **(_from_probe(records) or _from_executable(transport) or _from_llvm(transport)),
+    }
+    if not any(isinstance(facts[name], Unknown) for name in ("cpu", "os", "float_abi")):
+        armv6 = (records.text("machine") or "").startswith(("armv5", "armv6"))
+        facts["triple"] = triple_of(
+            facts["cpu"], facts["os"], facts["libc"], facts["float_abi"], armv6
+        )
+    release = (transport.download("/etc/os-release") or b"").decode(errors="replace")
+    name = re.search(r"""^PRETTY_NAME=["']?([^"'\n]+)""", release, re.MULTILINE)
+    return {
+        **facts,
+        "system": name[1] if name else Unknown("the device has no /etc/os-release"),
+        "cpu_model": cpu_model(records),
+        "cpu_features": cpu_features(records),
+        "cores": records.number("cores") or unknown,
+    }
+
+
+def _first_match(table: dict[str, str], text: str) -> str | None:
+    return next((name for mark, name in table.items() if mark in text), None)
+
+
+def _known_only(**facts: str | None) -> dict[str, Any]:
+    return {name: value for name, value in facts.items() if value}
+
+
+def _from_probe(records: Records) -> dict[str, Any]:
+    if not records.text("cpu"):
+        return {}
+    libc = next((name for name in ("glibc", "bionic") if records.text(name)), None)
+    system = "android" if libc == "bionic" else (records.text("sysname") or "").lower()
+    return {"float_abi": records.text("float_abi")} | _known_only(
+        cpu=records.text("cpu"),
+        os=_OS_BY_TRIPLE.get(system, system),
+        libc=libc or _first_match(_LIBC_BY_PATH, records.text("libc_file") or ""),
+        libc_version=records.text(libc) if libc else None,
+    )
+
+
+def _from_executable(transport: Transport) -> dict[str, Any]:
+    """Exact, but the server's executable can be megabytes, so the probe comes first."""
+    binary = fetch_binary(transport, "/proc/self/exe")
+    if binary is None or binary.format != "elf":
+        return {}
+    libc = _first_match(_LIBC_BY_PATH, binary.interpreter or "")
+    os = "android" if libc == "bionic" else "linux"
+    return {"float_abi": binary.float_abi} | _known_only(cpu=binary.cpu, os=os, libc=libc)
+
+
+def _from_llvm(transport: Transport) -> dict[str, Any]:
+    try:
+        triple = transport.call("target.llvm_get_system_triple")
+    except FactMissing:
+        return {}
+    if not isinstance(triple, str):
+        return {}
+    arch = triple.partition("-")[0]
+    cpu = next((name for mark, name in _CPU_BY_TRIPLE.items() if re.fullmatch(mark, arch)), None)
+    facts = _known_only(cpu=cpu, os=_first_match(_OS_BY_TRIPLE, triple))
+    if cpu in ("x86_64", "i386", "aarch64"):
+        facts["float_abi"] = None
+    return facts

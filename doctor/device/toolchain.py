@@ -1,0 +1,56 @@
+"""Whether a device can build what it is sent. We have it try, and keep what it says."""
+
+import re
+from typing import Any
+
+from tvm_doctor.device.native import Records
+from tvm_doctor.device.scratch import SCRATCH_PREFIX, scratch_name, source_tar
+from tvm_doctor.device.transport import Answer, Raised, Transport
+from tvm_doctor.model.device import CUDA_COMPILE_HOOK
+from tvm_doctor.model.fact import FactMissing, Unknown
+
+_CUDA_SOURCE = 'extern "C" __global__ void tvm_doctor_kernel() {}\n'
+_WRAPPERS = ("Compilation error", "Tar error", "Command line", "Traceback", "extern ")
+
+
+def compiler_facts(records: Records) -> dict[str, Any]:
+    names = {
+        "compiler": r"^(.*(?:gcc|clang) version .*)$",
+        "compiler_triple": r"^Target: (\S+)$",
+        "linker": r"^Linker: (.+)$",
+    }
+    if (text := records.text("compiler")) is None:
+        return dict.fromkeys(names, records.why_not("compiler"))
+    unnamed = Unknown("the compiler does not report it") if text else None
+    return {
+        name: match[1].strip() if (match := re.search(pattern, text, re.MULTILINE)) else unnamed
+        for name, pattern in names.items()
+    }
+
+
+def link_facts(transport: Transport) -> dict[str, Any]:
+    try:
+        name = scratch_name(".tar")
+        tar_error = _message(transport.load(name, source_tar(name, b"int tvm_doctor;\n")))
+        # A `.o` needs the linker but not `tar`. Linkers take a comment as an empty input.
+        object_error = tar_error and _message(transport.load(scratch_name(".o"), b"/* */\n"))
+    except FactMissing as missing:
+        return dict.fromkeys(("tar_error", "object_error"), Unknown(str(missing)))
+    return {"tar_error": tar_error, "object_error": object_error}
+
+
+def cuda_source_error(transport: Transport) -> str | None:
+    """Ask the hook that the runtime calls when it loads a module of CUDA source."""
+    if not transport.registered([CUDA_COMPILE_HOOK])[CUDA_COMPILE_HOOK]:
+        return f"requires {CUDA_COMPILE_HOOK} to be registered"
+    return _message(transport.call(CUDA_COMPILE_HOOK, _CUDA_SOURCE))
+
+
+def _message(answer: Answer) -> str | None:
+    """The line of an error that names its cause, and would be the same for any other file."""
+    if not isinstance(answer, Raised):
+        return None
+    lines = [line for line in answer.message.splitlines() if line[:1].strip()]
+    cause = next((line for line in lines if not line.startswith(_WRAPPERS)), answer.message)
+    stable = re.split(rf"{SCRATCH_PREFIX}[\w.]+:? *", cause)[-1].strip()
+    return stable[:200] or cause[:200] or "an error with no message"

@@ -1,0 +1,94 @@
+"""Run checks on facts, and put what they find in order."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.device import DeviceFacts, Outage
+from tvm_doctor.model.fact import FactMissing
+from tvm_doctor.model.fault import Check, NotApplicable, Problem, Stage
+from tvm_doctor.model.report import Finding, Passed, Report
+from tvm_doctor.model.run import RunFacts
+
+_STAGES = list(Stage)
+
+
+def judge_device(checks: Sequence[Check], device: DeviceFacts | Outage) -> Report:
+    kind = "outage" if isinstance(device, Outage) else "device"
+    return _judge(checks, {kind: device}, None, device.address)
+
+
+def judge_artifact(
+    checks: Sequence[Check], artifact: ArtifactFacts, device: DeviceFacts | None = None
+) -> Report:
+    facts = {"artifact": artifact, **({"device": device} if device else {})}
+    return _judge(checks, facts, artifact.path, device.address if device else None)
+
+
+def judge_run(checks: Sequence[Check], run: RunFacts, device: DeviceFacts) -> Report:
+    return _judge(checks, {"run": run, "device": device}, run.artifact, device.address)
+
+
+def _judge(
+    checks: Sequence[Check], facts: dict[str, Any], artifact: str | None, device: str | None
+) -> Report:
+    """Run the checks that ask for the first of `facts`, and for none that is not at hand."""
+    subject = next(iter(facts))
+    found: list[tuple[Stage, Check, Finding]] = []
+    passed = []
+    with contextlib.redirect_stdout(sys.stderr):  # a plugin's print must not spoil a report
+        for check in checks:
+            if subject not in check.wants or not facts.keys() >= set(check.needs):
+                continue
+            before = len(found)
+            with contextlib.suppress(NotApplicable):
+                for stage, finding in _run(check, facts):
+                    placed = msgspec.structs.replace(finding, artifact=artifact, device=device)
+                    found.append((stage, check, placed))
+                if len(found) == before:
+                    passed.append(Passed(check.fault.id, artifact, device))
+
+    failed = {finding.id for _, _, finding in found if finding.status == "fail"}
+    found = [
+        (stage, check, finding)
+        for stage, check, finding in found
+        if finding.crashed or failed.isdisjoint(check.fault.consequence_of)
+    ]
+    found.sort(key=lambda item: _STAGES.index(item[0]))
+    return Report(
+        findings=tuple(finding for _, _, finding in found),
+        passed=tuple(passed),
+        faults=tuple({check.fault.id: check.fault for _, check, _ in found}.values()),
+    )
+
+
+def _run(check: Check, facts: dict[str, Any]) -> Iterator[tuple[Stage, Finding]]:
+    """What a check yields before it lacks a fact or crashes still counts."""
+    fault = check.fault
+    try:
+        for problem in check.function(**{k: facts[k] for k in check.wants if k in facts}):
+            if not isinstance(problem, Problem):
+                raise TypeError(f"it yielded a {type(problem).__name__}, not a Problem")
+            fields = {**msgspec.structs.asdict(problem), "id": fault.id}
+            # Converting validates, so that a misspelt status cannot turn into a pass.
+            yield Stage(problem.stage or fault.stage), msgspec.convert(fields, Finding)
+    except NotApplicable:
+        raise
+    except FactMissing as missing:
+        summary = f"Not checked: {missing}."
+        yield fault.stage, Finding(id=fault.id, status="unknown", summary=summary)
+    except (Exception, SystemExit) as error:
+        yield (
+            fault.stage,
+            Finding(
+                id=fault.id,
+                status="unknown",
+                crashed=True,
+                summary=f"The check crashed: {type(error).__name__}: {error}",
+                fix=f"Report this to the authors of {check.function.__module__}.",
+            ),
+        )

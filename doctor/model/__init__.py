@@ -1,0 +1,1 @@
+"""Facts, faults and reports: the data that every other layer exchanges."""

@@ -1,0 +1,129 @@
+"""What a device is, and what its TVM runtime can do."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tvm_doctor.model.fact import FactMissing, Unknown, known
+from tvm_doctor.model.releases import Releases
+from tvm_doctor.model.text import Version
+
+NOT_RECORDED = Unknown("the device's profile does not record it")
+CUDA_COMPILE_HOOK = "tvm_callback_cuda_compile"
+
+
+def loader_name(module_type: str, tvm: Releases) -> str:
+    """The function that a runtime registers to load imported modules of a type."""
+    if tvm.before((0, 7)):
+        return f"module.loadbinary_{module_type}"
+    if tvm.before((0, 22)):
+        return f"runtime.module.loadbinary_{module_type}"
+    return f"ffi.Module.load_from_bytes.{module_type}"
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    backend: str
+    index: int
+    name: str | None = None
+    compute_version: Version | None = None
+    """On CUDA, the compute capability."""
+    max_threads_per_block: int | None = None
+    max_shared_memory_per_block: int | None = None
+    warp_size: int | None = None
+
+
+class Driver(Struct, frozen=True, kw_only=True):
+    """A GPU driver's own answer, whatever TVM was built with."""
+
+    installed: bool
+    version: Version | None = None
+    """On CUDA, the newest CUDA release that the driver supports."""
+    gpus: tuple[Gpu, ...] = ()
+    error: str | None = None
+
+
+class DeviceFacts(Struct, frozen=True, kw_only=True):
+    """The facts are those of the process that will load the artifact."""
+
+    address: str
+    route: Literal["rpc", "local"] = "rpc"
+    host: str | None = None
+    port: int | None = None
+    has_key: bool = False
+    unprobed: str | None = None
+    """Set when the server answered but could not be asked anything: the reason."""
+
+    cpu: str | Unknown = NOT_RECORDED
+    os: str | Unknown = NOT_RECORDED
+    float_abi: str | Unknown | None = NOT_RECORDED
+    triple: str | Unknown = NOT_RECORDED
+    cpu_model: str | Unknown = NOT_RECORDED
+    cpu_features: tuple[str, ...] | Unknown = NOT_RECORDED
+    cores: int | Unknown = NOT_RECORDED
+    system: str | Unknown = NOT_RECORDED
+    libc: str | Unknown = NOT_RECORDED
+    libc_version: str | Unknown = NOT_RECORDED
+
+    compiler: str | Unknown | None = NOT_RECORDED
+    compiler_triple: str | Unknown | None = NOT_RECORDED
+    linker: str | Unknown | None = NOT_RECORDED
+    tar_error: str | Unknown | None = NOT_RECORDED
+    """What the device said when asked to load a small `.tar`; None if it did."""
+    object_error: str | Unknown | None = NOT_RECORDED
+    """The same for a `.o` file."""
+    cuda_source_error: str | Unknown | None = NOT_RECORDED
+    """The same for compiling a small CUDA kernel."""
+
+    tvm: Releases | Unknown = NOT_RECORDED
+    runtime_library: str | Unknown = NOT_RECORDED
+    build_config: str | None = None
+    """The `config.cmake` in the folder where the runtime was built, if it is still there."""
+    backends: tuple[str, ...] | Unknown = NOT_RECORDED
+    backend_errors: dict[str, str] = {}
+    """Backends that were built as a library of their own, which does not load: why not."""
+    gpus: tuple[Gpu, ...] | Unknown = NOT_RECORDED
+    """The GPUs that the runtime can use."""
+    drivers: dict[str, Driver] = {}
+    """By backend. A backend that is not here was not asked."""
+    functions: dict[str, bool] = {}
+    """Whether each global function is registered. A name that is not here was not asked."""
+
+    def has_function(self, name: str) -> bool:
+        if name not in self.functions:
+            raise FactMissing(
+                f"the device was not asked for {name}: save its profile again with `--for ARTIFACT`"
+            )
+        return self.functions[name]
+
+    def has_loader(self, module_type: str) -> bool:
+        return self.has_function(loader_name(module_type, known(self.tvm)))
+
+    def first_gpu(self, backend: str) -> Gpu | None:
+        """Device 0 of a backend, as the runtime sees it or else as the driver does."""
+        driver = self.drivers.get(backend)
+        seen = (*known(self.gpus), *(driver.gpus if driver else ()))
+        return next((gpu for gpu in seen if gpu.backend == backend), None)
+
+
+OutageKind = Literal[
+    "unknown-host",
+    "refused",
+    "timed-out",
+    "no-route",
+    "not-tvm",
+    "closed",
+    "silent",
+    "wrong-key",
+    "died",
+]
+
+
+class Outage(Struct, frozen=True, kw_only=True):
+    """How an attempt to talk to an RPC server ended."""
+
+    address: str
+    host: str
+    port: int
+    has_key: bool
+    kind: OutageKind
+    detail: str

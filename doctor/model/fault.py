@@ -1,0 +1,97 @@
+"""Faults, and the checks that predict them. This is the API for writing a check."""
+
+from collections.abc import Callable, Iterable
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct
+
+from tvm_doctor.model.text import printable
+
+CODE_INDENT = "    "
+
+
+class Stage(Enum):
+    """The steps of a deployment, in the order in which it takes them."""
+
+    CONNECT = "connect"
+    COMPILE = "compile"
+    OPEN = "open"  # the suffix picks a loader, and an archive is unpacked
+    TOOLCHAIN = "toolchain"  # the device's compiler is started
+    LINK = "link"  # the linker, or the dynamic loader, reads the headers
+    MAP = "map"  # the code is mapped and its symbols are bound
+    LOAD = "load"  # the imported modules are loaded
+    CALL = "call"  # functions and devices are looked up
+    LAUNCH = "launch"  # the GPU driver picks an image
+    RUN = "run"
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    id: str
+    stage: Stage
+    rule: str
+    """One sentence: when the fault is present."""
+    errors: dict[str, str] = {}
+    """The real error's wordings, by situation, as `str.format` templates."""
+    consequence_of: tuple[str, ...] = ()
+    """When one of these faults is found, this one only follows from it and is not reported."""
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """What a check found. The engine adds the fault's id, the artifact and the device."""
+
+    summary: str
+    evidence: tuple[str, ...] = ()
+    predicted_error: str | None = None
+    """A stable part of the real message, word for word; None if its wording is not known."""
+    fix: str
+    status: Literal["fail", "warn", "unknown"] = "fail"
+    stage: Stage | None = None
+    """Where the deployment meets it, if that is not the fault's usual stage."""
+
+
+CheckFunction = Callable[..., Iterable[Problem]]
+
+
+class Check(Struct, frozen=True):
+    fault: Fault
+    function: CheckFunction
+
+    @property
+    def wants(self) -> tuple[str, ...]:
+        code = self.function.__code__
+        return code.co_varnames[: code.co_argcount]
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The facts that it cannot do without."""
+        return self.wants[: len(self.wants) - len(self.function.__defaults__ or ())]
+
+
+def check(fault: Fault) -> Callable[[CheckFunction], Check]:
+    """Make a check of a generator of problems.
+
+    The function names the facts that it wants: `artifact`, `device`, `outage` or `run`. It is
+    called when all are at hand, except that a parameter with a default may be left out.
+    """
+    return lambda function: Check(fault, function)
+
+
+class NotApplicable(Exception):
+    """The check has nothing to judge here, so it is not listed as passed."""
+
+
+def applies_if(condition: object) -> None:
+    if not condition:
+        raise NotApplicable
+
+
+def steps(*parts: str | Iterable[str]) -> str:
+    """A fix. Each string is a paragraph, and each list is code to paste, one line an item."""
+    blocks = (
+        printable(part).lstrip()
+        if isinstance(part, str)
+        else "\n".join(CODE_INDENT + printable(line) for line in part)
+        for part in parts
+    )
+    return "\n\n".join(block for block in blocks if block)

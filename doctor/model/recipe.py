@@ -1,0 +1,97 @@
+"""Lines of Python that compile for a device, export, load and run."""
+
+import json
+import os
+
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import known, maybe
+from tvm_doctor.model.target import backend_target, host_target
+
+
+def _literal(value: object) -> str:
+    """Python source for a string, a number, or a list or dict of them."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def cross_compiler(device: DeviceFacts) -> str | None:
+    """The usual name of the GCC that links for a Linux device."""
+    if known(device.os) != "linux":
+        return None
+    arch, _, system = known(device.triple).partition("-")
+    return f"{'arm' if arch.startswith('armv') else arch}-{system}-gcc"
+
+
+def can_link(device: DeviceFacts) -> bool:
+    return device.tar_error is None
+
+
+def compile_lines(device: DeviceFacts, backend: str) -> list[str]:
+    """Compile the IRModule `mod` into `lib`."""
+    kernels = "host" if backend == "cpu" else _literal(backend_target(device, backend))
+    return [
+        f"host = {_literal(host_target(device))}",
+        f"target = tvm.target.Target({kernels}, host=host)",
+        "lib = tvm.compile(mod, target)",
+    ]
+
+
+def export_name(device: DeviceFacts, like: str = "net") -> str:
+    """A `.tar` if the device can link one, which needs no cross compiler; else a library."""
+    stem = os.path.splitext(os.path.basename(like))[0]
+    return stem + (".tar" if can_link(device) else ".so")
+
+
+def export_lines(device: DeviceFacts, name: str) -> list[str]:
+    """Write `lib` to the file `name`, linked for the device unless it is a `.tar`."""
+    call = f"lib.export_library({_literal(name)}"
+    if name.endswith(".tar") or device.route == "local":
+        return [f"{call})"]
+    if known(device.os) == "android":
+        tvm = maybe(device.tvm)
+        package = "contrib" if tvm and tvm.before((0, 25)) else "support"
+        return [
+            f"from tvm.{package} import ndk  # TVM_NDK_CC must name the NDK's clang++",
+            f"{call}, fcompile=ndk.create_shared)",
+        ]
+    if compiler := cross_compiler(device):
+        return [f"{call}, cc={_literal(compiler)})"]
+    return [f"{call})  # on a machine with the device's operating system"]
+
+
+def _call_lines(device: DeviceFacts, owner: str, backend: str) -> list[str]:
+    tvm = maybe(device.tvm)
+    tensor = "tvm.nd.array" if tvm and tvm.before((0, 22)) else "tvm.runtime.tensor"
+    return [
+        f"dev = {owner}.device({_literal(backend)}, 0)",
+        f"args = [{tensor}(a, dev) for a in arrays]  # NumPy inputs, then outputs",
+        'module["main"](*args)  # a Relax model runs in tvm.relax.VirtualMachine(module, dev)',
+    ]
+
+
+def rpc_lines(device: DeviceFacts, backend: str, name: str) -> list[str]:
+    """Upload the file `name` and run it."""
+    key = ", key=key" if device.has_key else ""
+    return [
+        "from tvm import rpc",
+        f"remote = rpc.connect({_literal(device.host)}, {device.port}{key})",
+        f"remote.upload({_literal(name)})",
+        f"module = remote.load_module({_literal(name)})",
+        *_call_lines(device, "remote", backend),
+    ]
+
+
+def on_device_lines(device: DeviceFacts, backend: str, name: str) -> list[str]:
+    """Run the file `name` on the device itself."""
+    return [
+        f"module = tvm.runtime.load_module({_literal(name)})",
+        *_call_lines(device, "tvm", backend),
+    ]
+
+
+def recipe(device: DeviceFacts, backend: str) -> dict[str, list[str]]:
+    """Every step for one backend. Raises `FactMissing` if the CPU is unknown."""
+    name = export_name(device)
+    parts = {"compile": compile_lines(device, backend), "export": export_lines(device, name)}
+    if device.route == "rpc":
+        parts["run_over_rpc"] = rpc_lines(device, backend, name)
+    return {**parts, "run_on_device": on_device_lines(device, backend, name)}

@@ -1,0 +1,36 @@
+"""A range of TVM releases, which is all that a file or a server reveals of its version."""
+
+from msgspec import Struct
+
+from tvm_doctor.model.text import Version, dotted
+
+FIRST_RELEASE: Version = (0, 1)
+
+
+class Releases(Struct, frozen=True, tag_field="of", tag="tvm"):
+    """From `oldest` to `newest`, both included. No `newest` means "or any later one"."""
+
+    oldest: Version = FIRST_RELEASE
+    newest: Version | None = None
+
+    def __str__(self) -> str:
+        if self.newest is None:
+            return f"{dotted(self.oldest)} or newer"
+        if self.oldest == FIRST_RELEASE:
+            return f"{dotted(self.newest)} or older"
+        if self.oldest == self.newest:
+            return dotted(self.oldest)
+        return f"{dotted(self.oldest)} to {dotted(self.newest)}"
+
+    def before(self, version: Version) -> bool:
+        """Whether every release in the range is older than `version`."""
+        return self.newest is not None and self.newest < version
+
+    def overlaps(self, other: "Releases") -> bool:
+        return not (self.before(other.oldest) or other.before(self.oldest))
+
+    def within(self, other: "Releases") -> bool:
+        ends_inside = other.newest is None or (
+            self.newest is not None and self.newest <= other.newest
+        )
+        return self.oldest >= other.oldest and ends_inside

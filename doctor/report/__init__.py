@@ -1,0 +1,1 @@
+"""Renderers. They print a report and judge nothing."""

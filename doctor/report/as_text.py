@@ -1,0 +1,103 @@
+"""The report for a terminal."""
+
+from collections import Counter
+
+from tvm_doctor.model.fault import CODE_INDENT
+from tvm_doctor.model.report import Finding, Report
+from tvm_doctor.model.run import RunFacts
+from tvm_doctor.report.facts_text import show_artifact, show_device, show_recipes
+from tvm_doctor.report.terminal import Terminal
+
+_STYLES = {
+    "pass": "bold green",
+    "warn": "bold yellow",
+    "unknown": "bold yellow",
+    "fail": "bold red",
+}
+_STOPS = {
+    "target": "not run: too little is known of the device",
+    "compile": "not run: it did not compile",
+    "link": "not run: it could not be linked",
+    "check": "not uploaded: a check failed",
+    "run": "failed on the device",
+    "compare": "wrong result",
+}
+
+
+def show_report(terminal: Terminal, report: Report, describe: bool) -> None:
+    """`describe` adds the facts of each artifact and device."""
+    for artifact in report.artifacts if describe else ():
+        show_artifact(terminal, artifact)
+        terminal.blank()
+    for device in report.devices if describe else ():
+        show_device(terminal, device)
+        show_recipes(terminal, device)
+        terminal.blank()
+    _show_findings(terminal, report)
+    _show_verdict(terminal, report)
+
+
+def _show_findings(terminal: Terminal, report: Report) -> None:
+    # Checks that lack the same fact are told as one.
+    groups: dict[object, list[Finding]] = {}
+    for index, finding in enumerate(report.findings):
+        lacking = finding.status == "unknown" and not finding.fix
+        key = (finding.artifact, finding.device, finding.summary) if lacking else index
+        groups.setdefault(key, []).append(finding)
+    for group in groups.values():
+        _show_finding(terminal, group[0], ", ".join(finding.id for finding in group))
+        terminal.blank()
+
+
+def _show_finding(terminal: Terminal, finding: Finding, ids: str) -> None:
+    terminal.line(
+        (f"{finding.status}[{ids}]", _STYLES[finding.status]), (f": {finding.summary}", "bold")
+    )
+    if place := " on ".join(filter(None, (finding.artifact, finding.device))):
+        terminal.field("where", place)
+    for index, evidence in enumerate(finding.evidence):
+        terminal.field("" if index else "evidence", evidence)
+    if finding.predicted_error:
+        terminal.field("expect", finding.predicted_error, "red")
+    for index, block in enumerate(finding.fix.split("\n\n") if finding.fix else ()):
+        if block.startswith(CODE_INDENT):
+            terminal.blank()
+            terminal.code(line.removeprefix(CODE_INDENT) for line in block.split("\n"))
+        else:
+            terminal.field("" if index else "fix", block)
+
+
+def _show_run(terminal: Terminal, run: RunFacts, went_ahead: bool) -> None:
+    place = f"{run.backend} on {run.device}: "
+    if run.stopped_at:
+        terminal.line(place, (_STOPS[run.stopped_at], _STYLES["fail"]))
+        return
+    figures = f" (largest error {run.max_error:.1e}, {run.latency_ms:.3g} ms a call)"
+    note = "; it went ahead although some checks lacked a fact" if went_ahead else ""
+    terminal.line(place, ("verified against NumPy", _STYLES["pass"]), figures, note)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _show_verdict(terminal: Terminal, report: Report) -> None:
+    unsettled = {(f.artifact, f.device) for f in report.findings if f.status == "unknown"}
+    for run in report.runs:
+        _show_run(terminal, run, (run.artifact, run.device) in unsettled)
+    counts = Counter(finding.status for finding in report.findings)
+    parts = [
+        _count(counts["fail"], "fault") if counts["fail"] else "no fault found",
+        _count(counts["warn"], "warning") if counts["warn"] else "",
+        f"{counts['unknown']} unknown" if counts["unknown"] else "",
+        f"{_count(len(report.passed), 'check')} passed" if report.passed else "",
+    ]
+    summary = ", ".join(filter(None, parts))
+    terminal.line((report.verdict.upper(), _STYLES[report.verdict]), f": {summary}.")
+
+
+def show_faults(terminal: Terminal, report: Report) -> None:
+    _show_findings(terminal, report)
+    for fault in report.faults:
+        terminal.line((fault.id, "bold"))
+        terminal.field(fault.stage.value, fault.rule)

@@ -1,0 +1,46 @@
+"""Lines for a terminal. No text is ever taken as markup, and control characters are spelt out."""
+
+import sys
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.text import Text
+
+from tvm_doctor.model.text import printable
+
+_LABEL_WIDTH = 12
+_NARROWEST = 40
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False)
+        # Piped output is not wrapped, so that a message can be searched for as one line.
+        self._width = max(self._console.width, _NARROWEST) if sys.stdout.isatty() else None
+
+    def _print(self, text: Text) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def _wrapped(self, lead: Text, body: Text, indent: int) -> None:
+        lines = [body] if self._width is None else body.wrap(self._console, self._width - indent)
+        for line in lines:
+            line.rstrip()
+            self._print(lead + line)
+            lead = Text(" " * indent)
+
+    def blank(self) -> None:
+        self._print(Text())
+
+    def line(self, *parts: str | tuple[str, str]) -> None:
+        """Each part is text, or text and its style."""
+        styled = ((part, "") if isinstance(part, str) else part for part in parts)
+        self._wrapped(Text(), Text.assemble(*((printable(t), style) for t, style in styled)), 0)
+
+    def field(self, label: str, value: str, style: str = "") -> None:
+        lead = Text.assemble((f"  {label:<{_LABEL_WIDTH - 3}} ", "dim"))
+        self._wrapped(lead, Text.assemble((printable(value), style)), _LABEL_WIDTH)
+
+    def code(self, lines: Iterable[str]) -> None:
+        """Flush left and never wrapped, so that it can be copied as it is."""
+        for line in lines:
+            self._print(Text(printable(line), "cyan"))
