@@ -77,7 +77,7 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
     evidence = [
         _module_evidence(artifact, module),
         f"the device's runtime has no {loader_name(module.type, known(device.tvm))}; "
-        f"its backends are {', '.join(maybe(device.backends) or ('not known',))}",
+        f"its backends: {', '.join(maybe(device.backends) or ('not known',))}",
         *_driver_evidence(device, backend),
     ]
     summary = f"The file needs {title}, but the device's TVM runtime was built without it"
@@ -95,6 +95,8 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
         fix = steps(f"Use a runtime that was built with {title}, or compile without it.")
     else:
         summary += f" (USE_{backend.upper()} is off)"
+        if not device.absent_means_unbuilt:
+            summary += f", or its {title} library does not load"
         fix = _rebuild_runtime(device, backend)
     return Problem(
         summary=f"{summary}.",

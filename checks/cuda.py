@@ -7,7 +7,7 @@ from tvm_doctor.model.artifact import ArtifactFacts, CudaCode, Module
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, Unknown, known
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
-from tvm_doctor.model.text import Version, dotted, listing
+from tvm_doctor.model.text import Version, dotted, listing, numbers
 
 _INVALID_PTX = "CUDA_ERROR_INVALID_PTX"
 
@@ -32,7 +32,7 @@ def runs_on(code: CudaCode, gpu: Version) -> bool:
 
 
 def _needs_driver(code: CudaCode) -> Version:
-    version = known(code.version)
+    version = numbers(known(code.version))
     if code.kind == "ptx":
         return least_driver(version)
     # From CUDA 11 on, a cubin loads with any driver of its toolkit's major release.
@@ -54,14 +54,14 @@ def _capability(device: DeviceFacts) -> Version:
     gpu = device.first_gpu("cuda")
     if gpu is None or gpu.compute_version is None:
         raise FactMissing("the device does not report its GPU's compute capability")
-    return gpu.compute_version
+    return numbers(gpu.compute_version)
 
 
 def _driver_version(device: DeviceFacts) -> Version:
     driver = device.drivers.get("cuda")
     if driver is None or driver.version is None:
         raise FactMissing("only the native probe can ask libcuda for its version, and it did not")
-    return driver.version
+    return numbers(driver.version)
 
 
 TOO_OLD = Fault(
@@ -86,7 +86,7 @@ def too_old(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
         if any(_needs_driver(code) <= driver for code in images):
             continue
         code = min(images, key=_needs_driver)
-        version, needed = dotted(known(code.version)), dotted(_needs_driver(code))
+        version, needed = known(code.version), dotted(_needs_driver(code))
         if code.kind == "ptx":
             built = f"PTX .version {version}, which needs CUDA {needed}"
             key = "PTX, driver " + ("from CUDA 11.1" if driver >= (11, 1) else "to CUDA 11.0")
@@ -131,20 +131,22 @@ def wrong_gpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]
         capability = _capability(device)
         if any(runs_on(code, capability) for code in module.cuda):
             continue
-        gpu, sm = device.first_gpu("cuda"), "sm_{}{}".format(*capability)
+        gpu = device.first_gpu("cuda")
+        assert gpu
         archs = listing(list(dict.fromkeys(code.arch for code in module.cuda)))
         images = listing([f"{code.kind} for {code.arch}" for code in module.cuda], most=8)
         yield Problem(
-            summary=f"The kernels are built for {archs}, which the device's {sm} GPU cannot run.",
+            summary=f"The kernels are for {archs}, which the device's {gpu.arch} GPU cannot run.",
             evidence=(
                 f"{artifact.name}: {images}",
-                f"the device's GPU: {gpu and gpu.name}, compute capability {dotted(capability)}",
+                f"the device's GPU: {gpu.name}, compute capability {dotted(capability)}",
             ),
             predicted_error=WRONG_GPU.errors[
                 "PTX" if module.format == "ptx" else "cubin or fatbin"
             ],
             fix=steps(
-                "Without `arch`, TVM compiles for the build machine's GPU. Name the device's:",
+                "TVM compiles for the build machine's GPU unless the target names another in "
+                "`arch`, and recent releases read that only inside `with target`:",
                 rebuild_code(artifact, device),
             ),
         )

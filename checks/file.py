@@ -21,6 +21,7 @@ DAMAGED = Fault(
         "not an object": "file format not recognized",
         "not a tar": "This does not look like a tar archive",
         "cut-gzip": "unexpected end of file",
+        "bad-gzip": "invalid compressed data",
         "cut-tar": "Unexpected EOF in archive",
     },
 )

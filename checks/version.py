@@ -6,7 +6,7 @@ from tvm_doctor.checks.wording import LOADER_ERRORS, NO_FUNCTION, crash_says, lo
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, known, maybe
-from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.fault import Fault, NotApplicable, Problem, Stage, check, steps
 from tvm_doctor.model.releases import Releases
 
 EXECUTORS = (
@@ -41,11 +41,10 @@ def _problem(summary: str, evidence: str, error: str, stage: Stage, runtime: Rel
 
 @check(SKEW)
 def skew(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
-    built_by = maybe(artifact.built_by)
-    applies_if(built_by or artifact.unread)
-    if built_by is None:
-        raise FactMissing(artifact.unread[0])
-    runtime = known(device.tvm)
+    if not maybe(artifact.built_by):
+        artifact.require_whole()
+        raise NotApplicable  # it holds no TVM code
+    built_by, runtime = Releases.parse(known(artifact.built_by)), known(device.tvm)
     if not built_by.overlaps(runtime):
         summary = f"TVM {built_by} built the file, but the device runs TVM {runtime}."
         evidence = f"{artifact.name}: has the symbols of TVM {built_by}"

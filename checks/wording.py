@@ -4,7 +4,7 @@ from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, known, maybe
 from tvm_doctor.model.recipe import can_link, compile_lines, export_lines, export_name
-from tvm_doctor.model.text import find_version
+from tvm_doctor.model.text import find_version, numbers
 
 NO_FUNCTION = "Module has no function"
 _NOT_REGISTERED = "but a loader of that name is not registered"
@@ -38,7 +38,7 @@ def linker_says(device: DeviceFacts | None, gnu_wording: str) -> str | None:
     if not linker.startswith("GNU ld"):
         return None
     # Before binutils 2.31, "file" at the start of these messages had a capital.
-    older = (find_version(linker) or (2, 31)) < (2, 31)
+    older = numbers(find_version(linker) or "2.31") < (2, 31)
     return gnu_wording.replace("file", "File", 1) if older else gnu_wording
 
 
@@ -60,7 +60,7 @@ def export_code(artifact: ArtifactFacts, device: DeviceFacts | None) -> list[str
     """Export again: under the same name where the device can load that, else as it can."""
     try:
         if device is None:
-            return [f"lib.export_library({artifact.name.rpartition('.')[0] + '.tar'!r})"]
+            return export_lines(None, export_name(None, artifact.name))
         same_system = all(binary.os in (None, device.os) for binary in artifact.binaries)
         keep = (artifact.route == "unpack" and can_link(device)) or (
             artifact.route == "dlopen" and same_system

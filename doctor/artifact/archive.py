@@ -13,7 +13,7 @@ from tvm_doctor.model.artifact import Binary, Damage
 
 MAX_MEMBERS = 4096
 MAX_UNPACKED = 64 << 30
-MAX_PADDING = 16 << 20
+MAX_PADDING = 1 << 20
 
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".a")
 

@@ -33,6 +33,8 @@ class Contents:
         self.binaries: list[Binary] = []
         self.functions: list[str] = []
         self.lookups: list[str] = []
+        self.likely_lookups: list[str] = []
+        """Strings that look like lookups, from a binary that does not name its lookups."""
         self.modules: list[Module] = []
         self.built_by: list[Releases] = []
         self.unread: list[str] = []

@@ -7,6 +7,7 @@ from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.artifact.tables import read_table
 from tvm_doctor.model.artifact import CudaCode
 from tvm_doctor.model.fact import Unknown
+from tvm_doctor.model.text import dotted
 
 MAX_IMAGES = 1024
 
@@ -30,18 +31,18 @@ def read_cuda_code(code: Cursor) -> tuple[str, tuple[CudaCode, ...]]:
 
 def _ptx(code: Cursor) -> CudaCode:
     text = re.sub(rb"//[^\n]*", b"", code.peek(_PTX_HEAD))
-    version = re.search(rb"\.version\s+(\d{1,3})\.(\d{1,3})", text)
+    version = re.search(rb"\.version\s+(\d{1,3}\.\d{1,3})", text)
     target = re.search(rb"\.target\s[^\n]{0,200}?(?:sm|compute)_(\d{1,4})([af]?)", text)
     if not version or not target:
         raise Malformed("it has no PTX `.version` and `.target`")
-    return CudaCode("ptx", int(target[1]), target[2].decode(), (int(version[1]), int(version[2])))
+    return CudaCode("ptx", int(target[1]), target[2].decode(), version[1].decode())
 
 
 def _cubin(code: Cursor) -> CudaCode:
     abi, toolkit, table, flags, count = code.copy().unpack("<8xB11xI16xQI8xH")
     if abi < 8:  # e_version holds the toolkit, as 118 for CUDA 11.8
         suffix = "a" if flags & _EF_CUDA_ACCELERATORS else ""
-        return CudaCode("cubin", flags & 0xFF, suffix, divmod(toolkit, 10))
+        return CudaCode("cubin", flags & 0xFF, suffix, dotted(divmod(toolkit, 10)))
     # From ABI 8 on, a note records the release and the arguments of ptxas.
     headers = read_table(code.at(table, count * 64))
     notes = b"".join(
@@ -51,8 +52,8 @@ def _cubin(code: Cursor) -> CudaCode:
     )
     arch = re.search(rb"-arch sm_\d+([af])", notes)
     sm, suffix = flags >> 8 & 0xFF, arch[1].decode() if arch else ""
-    if release := re.search(rb"release (\d{1,3})\.(\d{1,3})", notes):
-        return CudaCode("cubin", sm, suffix, (int(release[1]), int(release[2])))
+    if release := re.search(rb"release (\d{1,3}\.\d{1,3})", notes):
+        return CudaCode("cubin", sm, suffix, release[1].decode())
     return CudaCode("cubin", sm, suffix)
 
 
@@ -67,7 +68,7 @@ def _fatbin(code: Cursor) -> tuple[CudaCode, ...]:
         payload = entries.take(size)
         suffix = next((s for flag, s in _SUFFIX_FLAGS.items() if flags & flag), "")
         if kind == 1:
-            images.append(CudaCode("ptx", sm, suffix, (major, minor)))
+            images.append(CudaCode("ptx", sm, suffix, dotted((major, minor))))
         elif kind == 2 and flags & _COMPRESSED:
             toolkit = Unknown("the cubin is compressed, so its CUDA release cannot be read")
             images.append(CudaCode("cubin", sm, suffix, toolkit))

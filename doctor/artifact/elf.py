@@ -166,7 +166,6 @@ class _Elf:
         dt_needed, dt_strtab, dt_symtab, dt_strsz = 1, 5, 6, 10
         strings = self._table(self._at_address(tags[dt_strtab]).position, tags[dt_strsz])
         libraries = tuple(c_string(strings, value) for tag, value in entries if tag == dt_needed)
-        self._learn(libraries=libraries, os=_os_of(libraries))
 
         size = next((s.sh_size for s in self.sections if s.sh_type == "SHT_DYNSYM"), None)
         if size is None:
@@ -175,6 +174,7 @@ class _Elf:
             size = counted.num_symbols() * self.elf.structs.Elf_Sym.sizeof()
         table = self._table(self._at_address(tags[dt_symtab]).position, size)
         self._read_symbols(table, strings, exports=True)
+        self._learn(libraries=libraries, os=_os_of(libraries, self.symbols))
 
     def _at_address(self, address: int) -> Cursor:
         for segment in self.segments:
@@ -232,8 +232,10 @@ class _Elf:
         ] or [self._range(s.p_offset, s.p_filesz) for s in self.segments if not s.p_flags & _PF_W]
 
 
-def _os_of(libraries: tuple[str, ...]) -> str | None:
-    """ELF names no operating system, but the libraries that a file needs give it away."""
+def _os_of(libraries: tuple[str, ...], symbols: Symbols) -> str | None:
+    """ELF names no operating system, but what a linked file needs gives it away."""
+    if "__gmon_start__" in symbols.bindings:  # from glibc's start-up code
+        return "linux"
     if {"libm.so", "libdl.so", "liblog.so", "libc++_shared.so"}.intersection(libraries):
         return "android"
     linux = ("libc.so.6", "libm.so.6", "libc.musl", "ld-linux")

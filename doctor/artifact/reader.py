@@ -19,6 +19,7 @@ _NOT_READ = {
     "bzip2": "compressed with bzip2",
     "xz": "compressed with xz",
 }
+_USED_BY = {"elf": "Linux and Android", "macho": "macOS and iOS"}
 
 
 def read_artifact(path: str | os.PathLike[str]) -> ArtifactFacts:
@@ -73,7 +74,10 @@ def _first(values: Iterable[str | None]) -> str | None:
 def _facts(path: str, size: int, container: str, contents: Contents) -> ArtifactFacts:
     binaries = contents.binaries
     unread = Unknown(_first(contents.unread) or "the file holds no machine code")
-    unnamed = Unknown("the file does not name its system") if binaries else unread
+    systems = _first(_USED_BY.get(binary.format) for binary in binaries)
+    unnamed = Unknown(f"the file does not say; its format suits {systems}") if systems else unread
+    # A blob shows that the kernels were exported, and then a guess could only mislead.
+    guessed = [] if contents.modules else contents.likely_lookups
     return ArtifactFacts(
         path=path,
         size=size,
@@ -81,21 +85,22 @@ def _facts(path: str, size: int, container: str, contents: Contents) -> Artifact
         cpu=_first(binary.cpu for binary in binaries) or unread,
         os=_first(binary.os for binary in binaries) or unnamed,
         float_abi=_first(binary.float_abi for binary in binaries),
-        built_by=_narrowest(contents.built_by),
+        built_by=_narrowest(contents.built_by)
+        or Unknown(_first(contents.unread) or "the file has no TVM symbols"),
         binaries=tuple(binaries),
         functions=tuple(dict.fromkeys(contents.functions)),
-        lookups=tuple(dict.fromkeys(contents.lookups)),
+        lookups=tuple(dict.fromkeys(contents.lookups + guessed)),
         modules=tuple(contents.modules),
         unread=tuple(contents.unread),
         damage=contents.damage,
     )
 
 
-def _narrowest(ranges: list[Releases]) -> Releases | Unknown:
+def _narrowest(ranges: list[Releases]) -> str | None:
     """An archive's members come from one compiler, and each may show another part of its age."""
     if not ranges:
-        return Unknown("the file has no TVM symbols")
+        return None
     narrowest = ranges[0]
     for releases in ranges:
         narrowest = releases if releases.within(narrowest) else narrowest
-    return narrowest
+    return str(narrowest)

@@ -36,7 +36,10 @@ def interpret(symbols: Symbols, contents: Contents) -> None:
         return
     contents.built_by.append(built_by)
     contents.functions += _functions(symbols, prefixed=built_by.oldest >= (0, 22))
-    contents.lookups += _lookups(symbols)
+    lookups = [name.removeprefix(_LOOKUP) for name in symbols.bindings if name.startswith(_LOOKUP)]
+    contents.lookups += lookups
+    if not lookups and not symbols.blobs and any(call in symbols.bindings for call in _CALLS):
+        contents.likely_lookups += _likely_lookups(symbols)
     for name, blob in symbols.blobs.items():
         read_blob(blob.copy(), name, contents)
 
@@ -61,12 +64,8 @@ def _functions(symbols: Symbols, prefixed: bool) -> list[str]:
     return sorted(name for name in names if not name.startswith("_"))
 
 
-def _lookups(symbols: Symbols) -> list[str]:
-    named = [name.removeprefix(_LOOKUP) for name in symbols.bindings if name.startswith(_LOOKUP)]
-    if named or symbols.blobs or not any(call in symbols.bindings for call in _CALLS):
-        return named
-    # Stripped, or from an early release: the names survive only as strings. A file with a blob
-    # is not searched, because the blob can be gigabytes and shows that the kernels were exported.
+def _likely_lookups(symbols: Symbols) -> list[str]:
+    """In a stripped file, or one from an early release, the names survive only as strings."""
     strings = [name for part in symbols.constants for name in _launch_strings(part.copy())]
     return strings if SET_DEVICE in strings else []
 

@@ -46,7 +46,7 @@ def innermost(error: ChildError) -> str:
     """TVM's own message, without the traceback and the wrappers around it."""
     lines = [line for line in str(error).splitlines() if line[:1].strip()]
     noise = ("Traceback", "RPCError: Error caught", "Command line", "collect2", "Stack trace")
-    return " ".join(line for line in lines if not line.startswith(noise))[-500:]
+    return " ".join(line for line in lines if not line.startswith(noise))[:500]
 
 
 class Deployer:

@@ -47,7 +47,8 @@ def compile_smoke(target: dict[str, Any], cuda_as_source: bool = False) -> None:
         if shutil.which("nvcc") and not importlib.util.find_spec("cuda"):
             os.environ.setdefault("TVM_CUDA_COMPILE_MODE", "nvcc")  # NVRTC needs cuda-bindings
     threads = None if target["kind"] == "llvm" else min(64, target.get("max_num_threads", 64))
-    _built["lib"] = tvm.compile(smoke_module(threads), tvm.target.Target(target))
+    with tvm.target.Target(target) as scope:  # CUDA's `arch` is read from the scope
+        _built["lib"] = tvm.compile(smoke_module(threads), scope)
 
 
 def export(path: str, compiler: str | None = None, host_only: bool = False) -> None:

@@ -55,5 +55,5 @@ def _examine_rpc(address: Address, access: Access, needs: Needs) -> DeviceFacts 
 def _unprobed(device: DeviceFacts, tvm: Releases) -> DeviceFacts:
     reason = f"the server speaks the RPC dialect of TVM {tvm}, which tvm-doctor does not"
     lacking = (name for name, value in structs.asdict(device).items() if value == NOT_RECORDED)
-    facts = {**dict.fromkeys(lacking, Unknown(reason)), "tvm": tvm, "unprobed": reason}
+    facts = {**dict.fromkeys(lacking, Unknown(reason)), "tvm_version": str(tvm), "unprobed": reason}
     return structs.replace(device, **facts)

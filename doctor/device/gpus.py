@@ -6,7 +6,7 @@ from tvm_doctor.device.native import Records
 from tvm_doctor.device.transport import Answer, Transport
 from tvm_doctor.model.device import Driver, Gpu
 from tvm_doctor.model.platforms import BACKENDS
-from tvm_doctor.model.text import find_version
+from tvm_doctor.model.text import dotted, find_version
 
 MAX_GPUS = 16
 _EXISTS, _THREADS, _WARP, _SHARED_MEMORY, _COMPUTE_VERSION, _NAME = range(6)
@@ -55,7 +55,7 @@ def _driver(records: Records, backend: str) -> Driver:
     rows = (row.partition("\t") for row in records.all(f"{backend}.gpu"))
     return Driver(
         installed=missing is None,
-        version=(version // 1000, version % 1000 // 10) if version else None,
+        version=dotted((version // 1000, version % 1000 // 10)) if version else None,
         gpus=tuple(
             Gpu(backend=backend, index=index, name=name, compute_version=find_version(compute))
             for index, (compute, _, name) in enumerate(rows)

@@ -9,6 +9,7 @@ from tvm_doctor.device.runtime import runtime_facts
 from tvm_doctor.device.system import fetch_binary, system_facts
 from tvm_doctor.device.transport import Transport
 from tvm_doctor.model.fact import FactMissing, Unknown
+from tvm_doctor.model.releases import Releases
 
 _PASSIVE = "--passive forbids running code on the device"
 
@@ -29,7 +30,7 @@ def probe(transport: Transport, needs: Needs, passive: bool) -> dict[str, Any]:
     try:
         facts |= runtime_facts(transport, records, needs.artifacts)
     except FactMissing as missing:
-        about_tvm = ("tvm", "runtime_library", "backends", "gpus", "cuda_source_error")
+        about_tvm = ("tvm_version", "runtime_library", "backends", "gpus", "cuda_source_error")
         return facts | dict.fromkeys(about_tvm, Unknown(str(missing)))
     facts["gpus"] = gpus.runtime_gpus(transport, facts["backends"])
     facts["cuda_source_error"] = _cuda_source_error(transport, facts, needs, passive)
@@ -41,7 +42,7 @@ def _cuda_source_error(
 ) -> str | Unknown | None:
     if not any(gpu.backend == "cuda" for gpu in facts["gpus"]):
         return Unknown("the runtime has no CUDA GPU")
-    if facts["tvm"].before((0, 24)):
+    if Releases.parse(facts["tvm_version"]).before((0, 24)):
         return Unknown("runtimes before TVM 0.24 do not compile CUDA source")
     if passive or not needs.cuda_compiler:
         return Unknown(_PASSIVE if passive else "the device was not asked to compile CUDA")

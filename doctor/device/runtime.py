@@ -56,7 +56,7 @@ def runtime_facts(
     configs = (it for it in records.all("config") if "/../" not in it or "/lib/../" in it)
     config = next(configs, None)
     return {
-        "tvm": tvm,
+        "tvm_version": str(tvm),
         "functions": functions,
         "backends": backends,
         "backend_errors": {name: error for name, _, error in errors if name not in backends},

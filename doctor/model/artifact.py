@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from tvm_doctor.model.fact import FactMissing, Unknown
 from tvm_doctor.model.platforms import BACKEND_OF_MODULE
-from tvm_doctor.model.releases import Releases
-from tvm_doctor.model.text import Version
+from tvm_doctor.model.releases import ReleasesText
+from tvm_doctor.model.text import Dotted
 
 SET_DEVICE = "__tvm_set_device"
 """The packed function that host code calls before it launches a kernel."""
@@ -61,7 +61,7 @@ class CudaCode(Struct, frozen=True):
     sm: int
     suffix: str = ""
     """`a` for code tied to one GPU, `f` for code tied to a family."""
-    version: Version | Unknown = Unknown("the image does not record its version")
+    version: Dotted | Unknown = Unknown("the image does not record its version")
     """The PTX `.version`, or the CUDA toolkit that built the cubin."""
 
     @property
@@ -93,7 +93,7 @@ class ArtifactFacts(Struct, frozen=True, kw_only=True):
     cpu: str | Unknown
     os: str | Unknown
     float_abi: str | None = None
-    built_by: Releases | Unknown = Unknown("the file has no TVM symbols")
+    built_by: ReleasesText | Unknown = Unknown("the file has no TVM symbols")
     """The releases whose runtimes use the same symbols as this file."""
     binaries: tuple[Binary, ...] = ()
     functions: tuple[str, ...] = ()

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from tvm_doctor.model.fact import FactMissing, Unknown, known
-from tvm_doctor.model.releases import Releases
-from tvm_doctor.model.text import Version
+from tvm_doctor.model.releases import Releases, ReleasesText
+from tvm_doctor.model.text import Dotted
 
 NOT_RECORDED = Unknown("the device's profile does not record it")
 CUDA_COMPILE_HOOK = "tvm_callback_cuda_compile"
@@ -25,18 +25,23 @@ class Gpu(Struct, frozen=True, kw_only=True):
     backend: str
     index: int
     name: str | None = None
-    compute_version: Version | None = None
+    compute_version: Dotted | None = None
     """On CUDA, the compute capability."""
     max_threads_per_block: int | None = None
     max_shared_memory_per_block: int | None = None
     warp_size: int | None = None
+
+    @property
+    def arch(self) -> str:
+        """CUDA's name for the compute capability."""
+        return f"sm_{self.compute_version}".replace(".", "")
 
 
 class Driver(Struct, frozen=True, kw_only=True):
     """A GPU driver's own answer, whatever TVM was built with."""
 
     installed: bool
-    version: Version | None = None
+    version: Dotted | None = None
     """On CUDA, the newest CUDA release that the driver supports."""
     gpus: tuple[Gpu, ...] = ()
     error: str | None = None
@@ -74,7 +79,7 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     cuda_source_error: str | Unknown | None = NOT_RECORDED
     """The same for compiling a small CUDA kernel."""
 
-    tvm: Releases | Unknown = NOT_RECORDED
+    tvm_version: ReleasesText | Unknown = NOT_RECORDED
     runtime_library: str | Unknown = NOT_RECORDED
     build_config: str | None = None
     """The `config.cmake` in the folder where the runtime was built, if it is still there."""
@@ -88,6 +93,11 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     functions: dict[str, bool] = {}
     """Whether each global function is registered. A name that is not here was not asked."""
 
+    @property
+    def tvm(self) -> Releases | Unknown:
+        version = self.tvm_version
+        return version if isinstance(version, Unknown) else Releases.parse(version)
+
     def has_function(self, name: str) -> bool:
         if name not in self.functions:
             raise FactMissing(
@@ -97,6 +107,13 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
 
     def has_loader(self, module_type: str) -> bool:
         return self.has_function(loader_name(module_type, known(self.tvm)))
+
+    @property
+    def absent_means_unbuilt(self) -> bool:
+        """From 0.25 a backend is a library of its own, and TVM hides that one fails to load.
+        Only the native probe tells that from a backend that was never built."""
+        monolithic = isinstance(self.tvm, Releases) and self.tvm.before((0, 25))
+        return monolithic or not isinstance(self.runtime_library, Unknown)
 
     def first_gpu(self, backend: str) -> Gpu | None:
         """Device 0 of a backend, as the runtime sees it or else as the driver does."""

@@ -28,23 +28,25 @@ def can_link(device: DeviceFacts) -> bool:
 def compile_lines(device: DeviceFacts, backend: str) -> list[str]:
     """Compile the IRModule `mod` into `lib`."""
     kernels = "host" if backend == "cpu" else _literal(backend_target(device, backend))
+    build = "lib = tvm.compile(mod, target)"
     return [
         f"host = {_literal(host_target(device))}",
         f"target = tvm.target.Target({kernels}, host=host)",
-        "lib = tvm.compile(mod, target)",
+        # Outside the target's scope, TVM 0.27 ignores `arch` and takes the build machine's GPU.
+        *(["with target:", f"    {build}"] if backend == "cuda" else [build]),
     ]
 
 
-def export_name(device: DeviceFacts, like: str = "net") -> str:
+def export_name(device: DeviceFacts | None, like: str = "net") -> str:
     """A `.tar` if the device can link one, which needs no cross compiler; else a library."""
     stem = os.path.splitext(os.path.basename(like))[0]
-    return stem + (".tar" if can_link(device) else ".so")
+    return stem + (".tar" if device is None or can_link(device) else ".so")
 
 
-def export_lines(device: DeviceFacts, name: str) -> list[str]:
+def export_lines(device: DeviceFacts | None, name: str) -> list[str]:
     """Write `lib` to the file `name`, linked for the device unless it is a `.tar`."""
     call = f"lib.export_library({_literal(name)}"
-    if name.endswith(".tar") or device.route == "local":
+    if name.endswith(".tar") or device is None or device.address == "local":
         return [f"{call})"]
     if known(device.os) == "android":
         tvm = maybe(device.tvm)

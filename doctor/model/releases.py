@@ -1,17 +1,29 @@
 """A range of TVM releases, which is all that a file or a server reveals of its version."""
 
-from msgspec import Struct
+from typing import Annotated
 
-from tvm_doctor.model.text import Version, dotted
+from msgspec import Meta, Struct
+
+from tvm_doctor.model.text import Version, dotted, numbers
 
 FIRST_RELEASE: Version = (0, 1)
+_RELEASE = r"[0-9]{1,4}\.[0-9]{1,4}"
+ReleasesText = Annotated[str, Meta(pattern=rf"^{_RELEASE}( or newer| or older| to {_RELEASE})?\Z")]
+"""A range as facts hold it: `0.25`, `0.22 to 0.25`, `0.20 or older` or `0.26 or newer`."""
 
 
-class Releases(Struct, frozen=True, tag_field="of", tag="tvm"):
+class Releases(Struct, frozen=True):
     """From `oldest` to `newest`, both included. No `newest` means "or any later one"."""
 
     oldest: Version = FIRST_RELEASE
     newest: Version | None = None
+
+    @staticmethod
+    def parse(text: ReleasesText) -> "Releases":
+        first, last = text.split()[0], text.split()[-1]
+        if last == "older":
+            return Releases(newest=numbers(first))
+        return Releases(numbers(first), None if last == "newer" else numbers(last))
 
     def __str__(self) -> str:
         if self.newest is None:

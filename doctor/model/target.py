@@ -73,7 +73,7 @@ def _gpu_limits(gpu: Gpu) -> Target:
         "thread_warp_size": gpu.warp_size,
     }
     if gpu.backend == "cuda" and gpu.compute_version:
-        limits = {"arch": "sm_{}{}".format(*gpu.compute_version), **limits}
+        limits = {"arch": gpu.arch, **limits}
     return {key: value for key, value in limits.items() if value}
 
 

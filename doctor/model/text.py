@@ -2,8 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta
 
 Version = tuple[int, int]
+Dotted = Annotated[str, Meta(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}$")]
+"""A version as facts hold it: `12.4`."""
 
 
 def printable(text: str) -> str:
@@ -19,11 +24,16 @@ def listing(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def find_version(text: str) -> Version | None:
+def find_version(text: str) -> Dotted | None:
     """The last `MAJOR.MINOR` in a tool's banner or an attribute."""
-    found = re.findall(r"(?<![\d.])(\d{1,4})\.(\d{1,4})", text)
-    return (int(found[-1][0]), int(found[-1][1])) if found else None
+    found: list[str] = re.findall(r"(?<![0-9.])[0-9]{1,4}\.[0-9]{1,4}", text)
+    return found[-1] if found else None
 
 
-def dotted(version: Version) -> str:
+def numbers(version: Dotted) -> Version:
+    major, _, minor = version.partition(".")
+    return int(major), int(minor)
+
+
+def dotted(version: Version) -> Dotted:
     return f"{version[0]}.{version[1]}"

@@ -9,7 +9,7 @@ from tvm_doctor.model.fact import FactMissing, Unknown, maybe
 from tvm_doctor.model.platforms import BACKENDS, backend_title, cpu_title, os_title
 from tvm_doctor.model.recipe import recipe
 from tvm_doctor.model.target import usable_backends
-from tvm_doctor.model.text import dotted, listing
+from tvm_doctor.model.text import listing
 from tvm_doctor.report.terminal import Terminal
 
 T = TypeVar("T")
@@ -40,8 +40,8 @@ def _details(main: str, *details: object) -> str:
 def _cuda_code(code: CudaCode) -> str:
     version = maybe(code.version)
     if code.kind == "ptx":
-        return f"PTX {dotted(version) if version else ''} for {code.arch}"
-    return f"cubin for {code.arch}" + (f" from CUDA {dotted(version)}" if version else "")
+        return f"PTX {version} for {code.arch}"
+    return f"cubin for {code.arch}" + (f" from CUDA {version}" if version else "")
 
 
 def _module(module: Module) -> str:
@@ -77,7 +77,7 @@ def show_artifact(terminal: Terminal, artifact: ArtifactFacts) -> None:
 def _gpu(gpu: Gpu) -> str:
     capability = gpu.backend == "cuda" and gpu.compute_version
     return _details(
-        gpu.name or "unnamed", f"compute capability {dotted(capability)}" if capability else None
+        gpu.name or "unnamed", f"compute capability {capability}" if capability else None
     )
 
 
@@ -85,14 +85,15 @@ def _driver(backend: str, driver: Driver) -> str:
     title = backend_title(backend)
     if not driver.installed:
         return f"{title}: none installed"
-    version = f" {dotted(driver.version)}" if driver.version else ""
+    version = f" {driver.version}" if driver.version else ""
     return f"{title}{version}: " + (", ".join(map(_gpu, driver.gpus)) or driver.error or "no GPU")
 
 
 def _backends(device: DeviceFacts, backends: tuple[str, ...]) -> str:
     absent = [b for b in BACKENDS if b not in (*backends, *device.backend_errors, "webgpu")]
     off = ", ".join(f"USE_{backend.upper()}" for backend in absent)
-    return ", ".join(backends) + (f" (built without {off})" if off else "")
+    why = "built without" if device.absent_means_unbuilt else "not built, or not loaded:"
+    return _details(", ".join(backends), off and f"{why} {off}")
 
 
 def _compiler(device: DeviceFacts) -> str:

@@ -236,7 +236,7 @@ static void ask_opencl(void) {
 /* Die quietly on any fault, without the server's handlers, its log or a core file. Drivers keep
  * their caches in the scratch folder, which is deleted afterwards. */
 static void enter_child(char *library_path) {
-  static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGCHLD};
+  static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGCHLD, SIGALRM};
   struct rlimit no_core = {0, 0};
   int null = open("/dev/null", O_RDWR);
   char *slash = strrchr(library_path, '/');
@@ -244,6 +244,7 @@ static void enter_child(char *library_path) {
   setpgid(0, 0);
   setrlimit(RLIMIT_CORE, &no_core);
   for (i = 0; i < COUNT(faults); i++) signal(faults[i], SIG_DFL);
+  alarm(2 * LIMIT_MS / 1000); /* in case the server is no longer there to end it */
   for (i = 0; i < 3; i++) dup2(null, i);
   if (slash) *slash = 0;
   setenv("XDG_CACHE_HOME", library_path, 1);
@@ -282,7 +283,7 @@ __attribute__((constructor)) static void probe(void) {
     for (tries = 0; tries < 8 && (finished = poll(&done, 1, LIMIT_MS)) < 0; tries++) continue;
     for (i = 0; i < COUNT(questions); i++) {
       if (children[i] < 0) continue;
-      if (finished <= 0) kill(-children[i], SIGKILL);
+      if (finished <= 0 && kill(-children[i], SIGKILL) != 0) kill(children[i], SIGKILL);
       waitpid(children[i], 0, finished > 0 ? 0 : WNOHANG); /* a driver can outlast SIGKILL */
     }
     close(alive[0]);

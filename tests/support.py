@@ -1,0 +1,97 @@
+"""Run the doctor as a user does, and hold its predictions against real deployments."""
+
+import contextlib
+import io
+import json
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import tvm
+
+from fixtures.artifacts import kernel
+from fixtures.deploy import deploy
+from tvm_doctor.cli.main import main
+
+PROFILES = Path(__file__).parent.parent / "fixtures/profiles"
+
+
+def doctor(*arguments):
+    out, err, handler = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            code = main(list(map(str, arguments)))
+        except SystemExit as exit:
+            code = exit.code
+    signal.signal(signal.SIGTERM, handler)
+    return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+
+def doctor_process(*arguments, **options):
+    command = [sys.executable, "-m", "tvm_doctor", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def report(*arguments):
+    """The JSON report, with the exit code under `code`."""
+    done = doctor(*arguments, "--format", "json")
+    assert done.out, done.err
+    return {**json.loads(done.out), "code": done.code}
+
+
+def check(path, device, *options):
+    return report("check", path, "--device", getattr(device, "address", device), *options)
+
+
+def faults(result):
+    return [finding["id"] for finding in result["findings"] if finding["status"] == "fail"]
+
+
+def first_fault(result):
+    return next(finding for finding in result["findings"] if finding["status"] == "fail")
+
+
+def assert_clean(result):
+    assert (result["findings"], result["verdict"], result["code"]) == ([], "pass", 0)
+
+
+def assert_predicts(result, fault, real_error):
+    """The first fault is `fault`, and the real error holds the predicted one."""
+    assert real_error is not None, "the deployment worked"
+    assert (result["code"], faults(result)[:1]) == (1, [fault])
+    finding = first_fault(result)
+    assert finding["predicted_error"], real_error
+    assert finding["predicted_error"] in real_error
+    assert finding["evidence"] and finding["fix"]
+    return finding
+
+
+def assert_works(board, path):
+    assert_clean(check(path, board))
+    assert deploy(board, path) is None
+
+
+def pasted(finding):
+    """The code in a fix."""
+    return "\n".join(line[4:] for line in finding["fix"].split("\n") if line.startswith("    "))
+
+
+def exported(code):
+    return Path(re.search(r'export_library\("(.+?)"', code)[1]).resolve()
+
+
+def apply_fix(finding, **names):
+    """Run a fix's Python as it is printed, and return the file that it exports."""
+    code = pasted(finding)
+    exec(code, {"tvm": tvm, "mod": kernel(), **names})
+    return exported(code)
+
+
+def edited_profile(source, path, **facts):
+    profile = json.loads(Path(source).read_text())
+    profile["device"].update(facts)
+    Path(path).write_text(json.dumps(profile))
+    return path
