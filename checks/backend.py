@@ -125,9 +125,24 @@ NO_GPU = Fault(
     id="gpu-driver-unavailable",
     stage=Stage.CALL,
     rule="The runtime has the backend that the kernels need, but sees no GPU for it.",
-    errors={"opencl": "No OpenCL device", "cuda, from 0.26": "CUDA Runtime Error"},
+    errors={
+        "opencl, to 0.8": "No OpenCL device",
+        "opencl, from 0.21": "Invalid device id 0",
+        "cuda, from 0.26": "CUDA Runtime Error",
+    },
     consequence_of=(NOT_BUILT.id,),
 )
+
+
+def _no_gpu_says(device: DeviceFacts, backend: str) -> str | None:
+    tvm, driver = known(device.tvm), device.drivers.get(backend)
+    if backend == "cuda" and tvm.oldest >= (0, 26):
+        return NO_GPU.errors["cuda, from 0.26"]
+    if backend != "opencl" or driver is None or not driver.installed:
+        return None
+    if tvm.oldest >= (0, 21):
+        return NO_GPU.errors["opencl, from 0.21"]
+    return NO_GPU.errors["opencl, to 0.8"] if tvm.before((0, 9)) else None
 
 
 @check(NO_GPU)
@@ -138,9 +153,6 @@ def no_gpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
         if any(gpu.backend == backend for gpu in known(device.gpus)):
             continue
         title, driver = backend_title(backend), device.drivers.get(backend)
-        error = NO_GPU.errors.get(backend) if driver and driver.installed else None
-        if backend == "cuda" and known(device.tvm).oldest >= (0, 26):
-            error = NO_GPU.errors["cuda, from 0.26"]
         if driver and driver.gpus:
             advice = f"The driver sees a GPU, so it may be older than the {title} that TVM uses."
         else:
@@ -152,6 +164,6 @@ def no_gpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
                 f"the device's runtime says that {backend}(0) does not exist",
                 *_driver_evidence(device, backend),
             ),
-            predicted_error=error,
+            predicted_error=_no_gpu_says(device, backend),
             fix=steps(f"{advice} Afterwards, restart the RPC server."),
         )

@@ -25,10 +25,9 @@ UNREACHABLE = Fault(
     stage=Stage.CONNECT,
     rule="The name does not resolve, the connection fails, or what answers is not a TVM server.",
     errors={
-        "unknown-host": "cannot resolve",
-        "refused": "Connect to {place} failed",
-        "timed-out": "Connect to {place} failed",
-        "no-route": "Connect to {place} failed",
+        "unknown-host": "cannot obtain address of {host}",
+        "no connection to an address": "Connect to {host}:{port} failed",
+        "no connection to a name": ":{port} failed",  # TVM prints what the name resolves to
     },
 )
 _CAUSES = {
@@ -69,11 +68,11 @@ def unreachable(outage: Outage) -> Iterator[Problem]:
     summary, advice = (
         text.format(host=outage.host, port=outage.port) for text in _CAUSES[outage.kind]
     )
-    error = UNREACHABLE.errors.get(outage.kind)
-    if error and "{place}" in error:  # TVM prints the address that the name resolves to
+    key: str = outage.kind
+    if outage.kind in ("refused", "timed-out", "no-route"):
         numeric = outage.host.replace(".", "").isdecimal()
-        place = f"{outage.host}:{outage.port}"
-        error = error.format(place=place) if numeric else f":{outage.port} failed"
+        key = f"no connection to {'an address' if numeric else 'a name'}"
+    error = UNREACHABLE.errors.get(key, "").format(host=outage.host, port=outage.port) or None
     yield Problem(
         summary=summary,
         evidence=_evidence(outage),

@@ -34,6 +34,9 @@ def _problem(summary: str, evidence: str, error: str, stage: Stage, runtime: Rel
             f"Compile again with the TVM that the device runs ({runtime}), or install the build "
             "machine's on the device. This must print the same on both:",
             ['python3 -c "import tvm; print(tvm.__version__)"'],
+            "If it does already, the device's runtime was built without this executor."
+            if stage is Stage.LOAD
+            else "",
         ),
         stage=stage,
     )

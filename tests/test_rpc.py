@@ -54,6 +54,10 @@ def test_an_unknown_host(monkeypatch):
     )
 
 
+def test_a_name_that_cannot_be_one():
+    assert_predicts(remote("jetson..lan"), "rpc-unreachable", tvm_says("jetson..lan", 9090))
+
+
 def test_a_name_server_that_never_answers(monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: release.wait(60))

@@ -59,10 +59,13 @@ def _show_finding(terminal: Terminal, finding: Finding, ids: str) -> None:
         terminal.field("" if index else "evidence", evidence)
     if finding.predicted_error:
         terminal.field("expect", finding.predicted_error, "red")
-    for index, block in enumerate(finding.fix.split("\n\n") if finding.fix else ()):
+    blocks = finding.fix.split("\n\n") if finding.fix else []
+    for index, block in enumerate(blocks):
         if block.startswith(CODE_INDENT):
             terminal.blank()
             terminal.code(line.removeprefix(CODE_INDENT) for line in block.split("\n"))
+            if index + 1 < len(blocks):
+                terminal.blank()
         else:
             terminal.field("" if index else "fix", block)
 
