@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from tvm_doctor.checks.wording import NO_FUNCTION, export_code, rebuild_code
 from tvm_doctor.model.artifact import SET_DEVICE, ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
-from tvm_doctor.model.fact import FactMissing
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 from tvm_doctor.model.text import listing
 
@@ -55,9 +54,7 @@ def kernels_lost(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> 
         applies_if(SET_DEVICE in artifact.lookups or artifact.unread)
         artifact.require_whole()
         return
-    artifact.require_whole()
-    if unread := [module.unread for module in artifact.modules if module.unread]:
-        raise FactMissing(unread[0])
+    artifact.require_whole(payloads=True)
     evidence = [f"{artifact.name}: looks up {listing(lost)}, which no module in it defines"]
     if lost[0] in registered:
         evidence.append(f"the device's registry has no {lost[0]} either")

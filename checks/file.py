@@ -71,6 +71,7 @@ def _repair(artifact: ArtifactFacts, damage: Damage) -> str:
 @check(DAMAGED)
 def damaged(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Iterator[Problem]:
     if (damage := artifact.damage) is None:
+        artifact.require_whole(payloads=True)
         return
     subject = f"The member {damage.member}" if damage.member else "The file"
     summary = f"{subject} {damage.detail}."

@@ -13,9 +13,10 @@ def _evidence(outage: Outage) -> tuple[str, ...]:
 
 def _start_server(outage: Outage) -> list[str]:
     # TVM's server runs any code that it is sent, so it is opened no wider than the address asked.
+    # That is given as a number, since on the device its own name often means the loopback address.
     port = outage.port  # the search for a free port ends at 9199 unless told otherwise
     return [
-        f"python3 -m tvm.exec.rpc_server --host {shlex.quote(outage.host)} "
+        f"python3 -m tvm.exec.rpc_server --host {shlex.quote(outage.peer or outage.host)} "
         f"--port {port} --port-end {port + 1}"
     ]
 

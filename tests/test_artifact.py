@@ -210,6 +210,16 @@ def valid(request, tmp_path_factory):
     return gzip.decompress(data) if path.stem == "plain" else data
 
 
+def test_impossible_sizes_in_headers(tmp_path):
+    member = tarfile.TarInfo("lib0.o")
+    member.size = -(1 << 30)
+    (tmp_path / "net.tar").write_bytes(member.tobuf(tarfile.GNU_FORMAT) + bytes(1024))
+    data = bytearray(build(tmp_path / "net.so").read_bytes()[:-200])
+    data[54] += 8  # e_phentsize
+    (tmp_path / "net.so").write_bytes(data)
+    assert faults(report("artifact", "net.tar", "net.so")) == ["artifact-damaged"] * 2
+
+
 def test_a_cut_never_goes_unnoticed(valid):
     whole = read_stream(io.BytesIO(valid), "net")
     for size in random.Random(0).sample(range(len(valid)), 60):

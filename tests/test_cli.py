@@ -43,6 +43,15 @@ def test_every_artifact_against_every_device(tmp_path):
     assert [fault["id"] for fault in result["faults"]] == ["cpu-arch-mismatch"]
 
 
+def test_the_readme_shows_real_output(a53, tmp_path):
+    command, _, shown = re.search(
+        r"```console\n\$ (.*?)```", (ROOT / "README.md").read_text(), re.S
+    )[1].partition("\n")
+    build(tmp_path / "net.tar")
+    done = doctor(*command.replace("jetson:9090", a53.address).split()[1:])
+    assert done.out.replace(a53.address, "jetson:9090") == shown
+
+
 def test_allow_unknown(tmp_path):
     path = build(tmp_path / "net.tar")
     device = edited_profile(SAVED, "board.json", tar_error={"unknown": "a test"})

@@ -30,7 +30,7 @@ def read_archive(file: IO[bytes], kind: str, contents: Contents) -> None:
         with tarfile.open(fileobj=stream, mode="r:") as archive:
             for member in _members(archive, stream):
                 _read_member(archive, member, contents)
-    except (tarfile.TarError, ValueError, OverflowError) as error:
+    except (tarfile.TarError, ValueError, OverflowError, MemoryError, OSError) as error:
         if "end of data" in str(error):
             raise Damaged("cut-tar", "ends in the middle of a member") from error
         raise Damaged("corrupt", f"is not a valid tar archive ({error})") from error
@@ -41,6 +41,8 @@ def _members(archive: tarfile.TarFile, stream: IO[bytes]) -> list[tarfile.TarInf
     members = []
     for member in archive:
         members.append(member)
+        if member.size < 0:
+            raise Damaged("corrupt", "has a member of negative size")
         if len(members) > MAX_MEMBERS or member.offset_data + member.size > MAX_UNPACKED:
             limits = f"{MAX_MEMBERS} members and {MAX_UNPACKED >> 30} GiB"
             raise Damaged("corrupt", f"unpacks to more than the limits of {limits}")

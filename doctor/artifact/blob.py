@@ -51,13 +51,11 @@ def _read_packed_modules(body: Cursor, contents: Contents, extra_tags: bool) -> 
         elif key != "_lib":
             try:
                 module = Payload(body, extra_tags, sized=False).read(key)
-                reason = "its format is not known"
+                invalid = None
             except Malformed as error:
-                module, reason = None, str(error)
+                module, invalid = None, f"the {key} module cannot be read: {error}"
+            contents.modules.append(module or Module(key, unread=invalid))
             if module is None:
-                unread = f"the {key} module cannot be read: {reason}"
-                contents.modules.append(Module(key, unread=unread))
                 if following:
-                    contents.unread.append(f"{unread}, and more modules may follow it")
+                    contents.unread.append(f"more modules may follow {key}, whose end is not known")
                 return
-            contents.modules.append(module)

@@ -132,6 +132,8 @@ class _Elf:
 
     def _read_linked(self) -> None:
         elf = self.elf
+        if elf["e_phentsize"] != elf.structs.Elf_Phdr.sizeof():
+            raise Malformed("its program headers have the wrong size")
         segments = self._headers(elf.structs.Elf_Phdr, elf["e_phoff"], elf["e_phnum"])
         if segments is None:
             raise Damaged("cut-program-headers", self._cut("inside its program headers"))

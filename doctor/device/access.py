@@ -48,7 +48,13 @@ def _examine_rpc(address: Address, access: Access, needs: Needs) -> DeviceFacts 
         return _unprobed(device, older.releases)
     except Unreachable as error:
         return Outage(
-            address=text, host=host, port=port, has_key=has_key, kind=error.kind, detail=str(error)
+            address=text,
+            host=host,
+            port=port,
+            has_key=has_key,
+            kind=error.kind,
+            detail=str(error),
+            peer=error.peer,
         )
 
 

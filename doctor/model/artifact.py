@@ -135,7 +135,9 @@ class ArtifactFacts(Struct, frozen=True, kw_only=True):
         held = {*self.functions, *(name for m in self.modules for name in m.kernels)}
         return tuple(n for n in self.lookups if KERNEL_NAME.search(n) and n not in held)
 
-    def require_whole(self) -> None:
-        """Raise `FactMissing` unless every function and module was seen."""
-        if self.unread:
-            raise FactMissing("; ".join(self.unread))
+    def require_whole(self, payloads: bool = False) -> None:
+        """Raise `FactMissing` unless every function and module was seen, and with `payloads`,
+        unless each module's payload was valid too."""
+        invalid = [module.unread for module in self.modules if payloads and module.unread]
+        if self.unread or invalid:
+            raise FactMissing("; ".join([*self.unread, *invalid]))

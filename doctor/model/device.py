@@ -144,3 +144,5 @@ class Outage(Struct, frozen=True, kw_only=True):
     has_key: bool
     kind: OutageKind
     detail: str
+    peer: str | None = None
+    """The IP address that refused the connection."""

@@ -14,8 +14,9 @@ from tvm_doctor.model.device import OutageKind
 
 
 class Unreachable(Exception):
-    def __init__(self, kind: OutageKind, detail: str) -> None:
+    def __init__(self, kind: OutageKind, detail: str, peer: str | None = None) -> None:
         super().__init__(detail)
+        self.peer = peer
         self.kind: OutageKind = kind
 
 
@@ -60,6 +61,7 @@ def _resolve(host: str, port: int, timeout: float) -> list[Any]:
 
 def _connect(host: str, port: int, timeout: float) -> socket.socket:
     places = _resolve(host, port, timeout)
+    refusals: list[Unreachable] = []
     failures: list[Unreachable] = []
     for family, kind, protocol, _, place in places:
         with contextlib.ExitStack() as on_failure:
@@ -72,10 +74,12 @@ def _connect(host: str, port: int, timeout: float) -> socket.socket:
             except TimeoutError:
                 failures.append(Unreachable("timed-out", f"no connection within {timeout:g} s"))
             except ConnectionRefusedError:
-                failures.insert(0, Unreachable("refused", f"{place[0]} refused the connection"))
+                refusals.append(
+                    Unreachable("refused", f"{place[0]} refused the connection", place[0])
+                )
             except OSError as error:
                 failures.append(Unreachable("no-route", f"{place[0]}: {error.strerror}"))
-    raise failures[0]
+    raise (refusals or failures)[0]
 
 
 class Channel:
