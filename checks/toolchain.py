@@ -12,7 +12,7 @@ NO_TOOLCHAIN = Fault(
     id="device-toolchain-missing",
     stage=Stage.TOOLCHAIN,
     rule="A `.tar`, a `.o` or CUDA source must be built on the device, and the device cannot.",
-    errors={"any": "{what the device said to the probe's own small file}"},
+    # No wordings: the error is what the device said to the probe's own small file.
 )
 
 

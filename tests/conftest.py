@@ -32,6 +32,12 @@ def _work_in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _build_as_if_there_were_no_gpu(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("TVM_COMPILE_FORCE_FALLBACK", "1")
+
+
 def _board(name):
     @pytest.fixture(scope="session")
     def fixture(tmp_path_factory):

@@ -75,7 +75,7 @@ def _show_run(terminal: Terminal, run: RunFacts, went_ahead: bool) -> None:
     if run.stopped_at:
         terminal.line(place, (_STOPS[run.stopped_at], _STYLES["fail"]))
         return
-    figures = f" (largest error {run.max_error:.1e}, {run.latency_ms:.3g} ms a call)"
+    figures = f" (max error {run.max_error:.1e}, {run.latency_ms:.3g} ms)"
     note = "; it went ahead although some checks lacked a fact" if went_ahead else ""
     terminal.line(place, ("verified against NumPy", _STYLES["pass"]), figures, note)
 
