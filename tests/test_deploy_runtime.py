@@ -66,7 +66,7 @@ def test_a_backend_that_was_not_built(a53, backend, tmp_path):
 
 def test_opencl_driver_works_but_the_runtime_lacks_opencl(tmp_path):
     """As on the RK3399: the driver (here PoCL) is real, and the runtime is in a build folder."""
-    if not (Path("/etc/OpenCL/vendors/pocl.icd").exists() and find_library("OpenCL")):
+    if not (find_library("pocl") and find_library("OpenCL")):
         raise Missing("PoCL is not installed (Debian packages: pocl-opencl-icd ocl-icd-libopencl1)")
     folder = tmp_path / "tvm/build"
     (folder / "lib").mkdir(parents=True)
