@@ -23,6 +23,10 @@ NOT_BUILT = Fault(
 
 # What the build needs on Debian and Ubuntu, beyond the vendor's driver.
 _PACKAGES = {"opencl": "ocl-icd-opencl-dev opencl-headers", "vulkan": "libvulkan-dev spirv-tools"}
+_LOAD_IT = (
+    "Without its compiler library, TVM's Python package loads no GPU backend by itself. A program "
+    "of your own can load the backend's library with ctypes.CDLL."
+)
 
 
 def _module_evidence(artifact: ArtifactFacts, module: Module) -> str:
@@ -68,6 +72,9 @@ def _rebuild_runtime(device: DeviceFacts, backend: str) -> str:
         "template, and the build never reads it.",
         f"{where}, then restart the RPC server:",
         commands,
+        f"{_LOAD_IT} Give the RPC server `--load-library {build}/lib/lib{targets[-1]}.so`."
+        if len(targets) > 1
+        else "",
     )
 
 
@@ -81,7 +88,7 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
         *_driver_evidence(device, backend),
     ]
     summary = f"The file needs {title}, but the device's TVM runtime was built without it"
-    if error := device.backend_errors.get(backend):
+    if error := device.unloaded_backends.get(backend):
         summary = f"The file needs {title}, but the runtime's {title} library does not load"
         evidence.append(f"loading libtvm_runtime_{backend}.so on the device: {error}")
         fix = steps(
@@ -90,6 +97,14 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
             "device, or put their folder on LD_LIBRARY_PATH, then restart the RPC server. "
             "This shows which are not found:",
             [f"ldd {shlex.quote(_backend_library(device, backend))}"],
+        )
+    elif backend in device.unloaded_backends:
+        summary = f"The file needs {title}, but the runtime has not loaded its {title} library"
+        evidence.append(f"libtvm_runtime_{backend}.so is on the device, and loads when asked")
+        fix = steps(
+            f"TVM was built with USE_{backend.upper()}, and the driver is not the problem. "
+            f"{_LOAD_IT} Restart the RPC server with this option added:",
+            [f"--load-library {shlex.quote(_backend_library(device, backend))}"],
         )
     elif module.backend in (None, "webgpu"):
         fix = steps(f"Use a runtime that was built with {title}, or compile without it.")

@@ -20,6 +20,7 @@ DAMAGED = Fault(
         "cut-code": "Bus error",
         "not an object": "file format not recognized",
         "not a tar": "This does not look like a tar archive",
+        "empty tar": "no input files",  # zeros are the end of a tar
         "cut-gzip": "unexpected end of file",
         "bad-gzip": "invalid compressed data",
         "cut-tar": "Unexpected EOF in archive",
@@ -45,7 +46,7 @@ def _damage_says(artifact: ArtifactFacts, damage: Damage, device: DeviceFacts | 
             return crash_says(device, errors[kind])
     elif artifact.route == "unpack" and damage.member is None:
         if artifact.container != "tar":
-            return errors["not a tar"]
+            return errors["empty tar" if "zeros" in damage.detail else "not a tar"]
         return errors.get(kind)
     elif artifact.route is not None:
         if artifact.size == 0:  # the linker accepts an empty file

@@ -27,6 +27,7 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b
 STRANGERS = {
     "is empty": b"",
     "Git LFS pointer": LFS,
+    "unfinished download": bytes(20000),
     "web page": b"<!DOCTYPE html>\n<html><head><title>404 Not Found</title></head>" + b" " * 600,
     "not compiled code": random.Random(0).randbytes(3000),
     "starts with 'hello": b"hello, world\n",

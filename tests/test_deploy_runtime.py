@@ -1,5 +1,6 @@
 """What the device's runtime and toolchain lack, really deployed."""
 
+import shlex
 import shutil
 from ctypes.util import find_library
 from pathlib import Path
@@ -97,6 +98,19 @@ def test_a_cuda_library_that_does_not_load_is_not_called_unbuilt(a53, tmp_path):
     finding = assert_predicts(check(path, a53), "runtime-backend-missing", deploy(a53, path))
     assert "does not load" in finding["summary"] and "rebuilding will not help" in finding["fix"]
     assert "cannot open shared object file" in finding["evidence"][-1]
+
+
+def test_a_runtime_only_server_does_not_load_its_cuda_library(tmp_path):
+    path = blobs.cuda_library(tmp_path / "net.so", cuda.nvcc("13.0", "-ptx"))
+    environment = {**cuda.standin_environment("13.0", 80), "TVM_USE_RUNTIME_LIB": "1"}
+    with boards.native(tmp_path / "board", environment=environment) as board:
+        real_error = deploy(board, path, "cuda")
+        finding = assert_predicts(check(path, board), "runtime-backend-missing", real_error)
+    assert "has not loaded its CUDA library" in finding["summary"]
+    board.options = shlex.split(pasted(finding))
+    with board:
+        assert_clean(check(path, board))
+        assert deploy(board, path, "cuda") == WRONG_RESULT  # it loads; its function does nothing
 
 
 def test_a_module_type_that_no_profile_knows(x86, tmp_path):

@@ -150,6 +150,13 @@ def test_local(x86, tmp_path):
         tvm.runtime.load_module(str(path))
 
 
+def test_local_with_a_gpu(monkeypatch):
+    for name, value in cuda.standin_environment("13.0", 86).items():
+        monkeypatch.setenv(name, value)
+    device = facts("local")
+    assert (device["backends"], device["targets"]["cuda"]["arch"]) == (["cpu", "cuda"], "sm_86")
+
+
 @pytest.mark.parametrize("body", ["raise ImportError('no libtvm')", "import os; os.abort()"])
 def test_local_with_a_broken_tvm(body, tmp_path, monkeypatch):
     (tmp_path / "tvm.py").write_text(body)

@@ -16,6 +16,7 @@ from tvm import rpc
 from fixtures import boards
 from fixtures.artifacts import build
 from fixtures.blobs import sized, u64
+from fixtures.cache import script
 from fixtures.deploy import deploy
 from fixtures.fake_servers import REFUSALS, accept_handshake, read_to_end, serve
 from tests.support import assert_predicts, check, doctor, faults, first_fault, report
@@ -174,6 +175,14 @@ def test_probes_leave_nothing_behind(board, host, tmp_path):
         assert report("remote", board.address)["code"] == 0
     assert board.leftovers() == []
     assert deploy(board, build(tmp_path / "net.so", host)) is None
+
+
+def test_giving_up_on_a_slow_server_does_not_harm_it(tmp_path):
+    slow = script(tmp_path / "g++", '[[ $* == *tvm_doctor_* ]] && sleep 14; exec g++ "$@"')
+    with boards.native(tmp_path / "board", tools={"g++": slow}) as board:
+        assert faults(remote(board.address)) == ["rpc-session-died"]
+        assert deploy(board, build(tmp_path / "net.so")) is None
+        assert board.leftovers() == []
 
 
 def test_an_interrupt_at_any_read_leaves_the_server_serving(x86, monkeypatch, tmp_path):

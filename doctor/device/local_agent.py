@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from typing import Any
 
 
 def import_tvm() -> None:
-    os.environ["TVM_USE_RUNTIME_LIB"] = "1"  # the compiler takes longer and tells us nothing
+    # Whole, as the user's program does: with the runtime alone, TVM loads no GPU backend.
     import tvm
 
     tvm.get_global_func("device_api.cpu")

@@ -51,7 +51,7 @@ def runtime_facts(
     functions |= transport.registered(wanted)
 
     backends = tuple(dict.fromkeys(it for api, it in device_apis.items() if functions[api]))
-    errors = (line.partition(" ") for line in records.all("backend_error"))
+    errors = (line.partition(" ") for line in records.all("backend_library"))
     # The folder above the libraries is the build folder only where they are in its `lib`.
     configs = (it for it in records.all("config") if "/../" not in it or "/lib/../" in it)
     config = next(configs, None)
@@ -59,7 +59,9 @@ def runtime_facts(
         "tvm_version": str(tvm),
         "functions": functions,
         "backends": backends,
-        "backend_errors": {name: error for name, _, error in errors if name not in backends},
+        "unloaded_backends": {
+            name: error or None for name, _, error in errors if name not in backends
+        },
         "runtime_library": records.text("runtime") or records.why_not("process"),
         "build_config": posixpath.normpath(config) if config else None,
     }

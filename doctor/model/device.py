@@ -84,8 +84,9 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     build_config: str | None = None
     """The `config.cmake` in the folder where the runtime was built, if it is still there."""
     backends: tuple[str, ...] | Unknown = NOT_RECORDED
-    backend_errors: dict[str, str] = {}
-    """Backends that were built as a library of their own, which does not load: why not."""
+    unloaded_backends: dict[str, str | None] = {}
+    """Backends that were built as a library of their own, which the process has not loaded: the
+    loader's error, or None if the library would load."""
     gpus: tuple[Gpu, ...] | Unknown = NOT_RECORDED
     """The GPUs that the runtime can use."""
     drivers: dict[str, Driver] = {}

@@ -90,7 +90,7 @@ def _driver(backend: str, driver: Driver) -> str:
 
 
 def _backends(device: DeviceFacts, backends: tuple[str, ...]) -> str:
-    absent = [b for b in BACKENDS if b not in (*backends, *device.backend_errors, "webgpu")]
+    absent = [b for b in BACKENDS if b not in (*backends, *device.unloaded_backends, "webgpu")]
     off = ", ".join(f"USE_{backend.upper()}" for backend in absent)
     why = "built without" if device.absent_means_unbuilt else "not built, or not loaded:"
     return _details(", ".join(backends), off and f"{why} {off}")
@@ -124,8 +124,9 @@ def show_device(terminal: Terminal, device: DeviceFacts) -> None:
     for label, value in fields.items():
         if value:
             terminal.field(label, value)
-    for backend, error in device.backend_errors.items():
-        terminal.field("", f"{backend} was built, but does not load: {error}")
+    for backend, error in device.unloaded_backends.items():
+        state = f"does not load: {error}" if error else "this process has not loaded it"
+        terminal.field("", f"{backend} was built, but {state}")
     gpus = [f"{gpu.backend}({gpu.index}): {_gpu(gpu)}" for gpu in maybe(device.gpus) or ()]
     for index, text in enumerate(gpus or [_shown(device.gpus, lambda _: "none that TVM can use")]):
         terminal.field("" if index else "gpus", text)

@@ -134,7 +134,7 @@ static void ask_system(void) {
   if (dladdr(dlsym(process, "fork"), &libc)) put("libc_file", "%s", libc.dli_fname);
 }
 
-/* Where the runtime is, how it was configured, and why a backend's own library does not load. */
+/* Where the runtime is, how it was configured, and whether each backend's library loads. */
 static void ask_runtime(void) {
   static const char *const backends[] = {"cuda", "opencl", "vulkan", "rocm"};
   static char path[4200];
@@ -153,8 +153,8 @@ static void ask_runtime(void) {
   for (i = 0; i < COUNT(backends); i++) {
     snprintf(path, sizeof path, "%.*s/libtvm_runtime_%s.so", (int)(slash - runtime.dli_fname),
              runtime.dli_fname, backends[i]);
-    if (access(path, F_OK) == 0 && !dlopen(path, RTLD_NOW))
-      put("backend_error", "%s %s", backends[i], dlerror());
+    if (access(path, F_OK) == 0)
+      put("backend_library", "%s %s", backends[i], dlopen(path, RTLD_NOW) ? "" : dlerror());
   }
 }
 

@@ -112,12 +112,15 @@ class RpcSession:
             if not self._accepted:
                 self._channel.reset()
                 return
+            if self._stalled:
+                # A server survives a close during one call, but not with more queued behind it.
+                self._channel.hang_up(b"", _LATE_ANSWER_SECONDS)
+                return
             # Between two requests, every dialect takes the end of the stream as a shutdown.
             remove = self._handles.get(_SERVER + "remove")
             farewell = [wire.call(remove, name) for name in self._files if remove]
             farewell += [wire.SHUTDOWN] if self._started else []
-            patience = _LATE_ANSWER_SECONDS if self._stalled else self._patience + NATIVE_SECONDS
-            self._channel.hang_up(b"".join(farewell), patience)
+            self._channel.hang_up(b"".join(farewell), self._patience + NATIVE_SECONDS)
 
     @contextlib.contextmanager
     def _waiting(self, seconds: float) -> Iterator[None]:
