@@ -29,6 +29,10 @@ _LOAD_IT = (
 )
 
 
+def _library_name(backend: str) -> str:
+    return f"libtvm_runtime_{backend}.so"
+
+
 def _module_evidence(artifact: ArtifactFacts, module: Module) -> str:
     kernels = f" with {listing(module.kernels)}" if module.kernels else ""
     return f"{artifact.name}: imports a module of type {module.type}{kernels}"
@@ -56,7 +60,11 @@ def _rebuild_runtime(device: DeviceFacts, backend: str) -> str:
     option, tvm = f"USE_{backend.upper()}", known(device.tvm)
     config = device.build_config or "build/config.cmake"
     build = posixpath.dirname(config)
-    targets = ["tvm_runtime", *([f"tvm_runtime_{backend}"] if tvm.oldest >= (0, 25) else [])]
+    targets, afterwards = ["tvm_runtime"], ""
+    if tvm.oldest >= (0, 25):  # the backend is a library of its own
+        targets.append(f"tvm_runtime_{backend}")
+        library = f"{build}/lib/{_library_name(backend)}"
+        afterwards = f"{_LOAD_IT} Give the RPC server `--load-library {library}`."
     commands = [f"sudo apt-get install {_PACKAGES[backend]}"] if backend in _PACKAGES else []
     commands += [
         f"echo 'set({option} ON)' >> {shlex.quote(config)}",
@@ -72,9 +80,7 @@ def _rebuild_runtime(device: DeviceFacts, backend: str) -> str:
         "template, and the build never reads it.",
         f"{where}, then restart the RPC server:",
         commands,
-        f"{_LOAD_IT} Give the RPC server `--load-library {build}/lib/lib{targets[-1]}.so`."
-        if len(targets) > 1
-        else "",
+        afterwards,
     )
 
 
@@ -90,7 +96,7 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
     summary = f"The file needs {title}, but the device's TVM runtime was built without it"
     if error := device.unloaded_backends.get(backend):
         summary = f"The file needs {title}, but the runtime's {title} library does not load"
-        evidence.append(f"loading libtvm_runtime_{backend}.so on the device: {error}")
+        evidence.append(f"loading {_library_name(backend)} on the device: {error}")
         fix = steps(
             f"TVM was built with USE_{backend.upper()} and hides that this library fails to load, "
             f"so rebuilding will not help. Install the {title} driver and runtime libraries on the "
@@ -100,7 +106,7 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
         )
     elif backend in device.unloaded_backends:
         summary = f"The file needs {title}, but the runtime has not loaded its {title} library"
-        evidence.append(f"libtvm_runtime_{backend}.so is on the device, and loads when asked")
+        evidence.append(f"{_library_name(backend)} is on the device, and loads when asked")
         fix = steps(
             f"TVM was built with USE_{backend.upper()}, and the driver is not the problem. "
             f"{_LOAD_IT} Restart the RPC server with this option added:",
@@ -123,7 +129,7 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
 
 def _backend_library(device: DeviceFacts, backend: str) -> str:
     folder = posixpath.dirname(maybe(device.runtime_library) or "")
-    return posixpath.join(folder, f"libtvm_runtime_{backend}.so")
+    return posixpath.join(folder, _library_name(backend))
 
 
 @check(NOT_BUILT)

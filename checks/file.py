@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from tvm_doctor.checks.wording import NO_FUNCTION, crash_says, linker_says, loader_says
 from tvm_doctor.model.artifact import ArtifactFacts, Damage
 from tvm_doctor.model.device import DeviceFacts
-from tvm_doctor.model.fact import maybe
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 
 DAMAGED = Fault(
@@ -118,8 +117,7 @@ def _wrong_name_says(artifact: ArtifactFacts, device: DeviceFacts) -> str | None
         if artifact.container == "tar":
             return _not_a_library_says(artifact, device)
         return loader_says(device, WRONG_NAME.errors["object as library"])
-    tvm = maybe(device.tvm)
-    wording = WRONG_NAME.errors["to 0.7" if tvm and tvm.before((0, 8)) else "from 0.8"]
+    wording = WRONG_NAME.errors["to 0.7" if device.tvm_before((0, 8)) else "from 0.8"]
     return wording.format(suffix=artifact.suffix) if artifact.suffix else None
 
 

@@ -25,7 +25,9 @@ SKEW = Fault(
 _RENAMED = (0, 22)
 
 
-def _problem(summary: str, evidence: str, error: str, stage: Stage, runtime: Releases) -> Problem:
+def _problem(
+    summary: str, evidence: str, error: str, stage: Stage, runtime: Releases, otherwise: str = ""
+) -> Problem:
     return Problem(
         summary=summary,
         evidence=(evidence, f"the device's runtime has the functions of TVM {runtime}"),
@@ -34,9 +36,7 @@ def _problem(summary: str, evidence: str, error: str, stage: Stage, runtime: Rel
             f"Compile again with the TVM that the device runs ({runtime}), or install the build "
             "machine's on the device. This must print the same on both:",
             ['python3 -c "import tvm; print(tvm.__version__)"'],
-            "If it does already, the device's runtime was built without this executor."
-            if stage is Stage.LOAD
-            else "",
+            otherwise,
         ),
         stage=stage,
     )
@@ -67,6 +67,7 @@ def skew(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
                 loader_missing_says(device, module.type),
                 Stage.LOAD,
                 runtime,
+                "If it does already, the device's runtime was built without this executor.",
             )
             return
     if not runtime.within(built_by):

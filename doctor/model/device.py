@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tvm_doctor.model.fact import FactMissing, Unknown, known
+from tvm_doctor.model.fact import FactMissing, Unknown, known, maybe
 from tvm_doctor.model.releases import Releases, ReleasesText
-from tvm_doctor.model.text import Dotted
+from tvm_doctor.model.text import Dotted, Version
 
 NOT_RECORDED = Unknown("the device's profile does not record it")
 CUDA_COMPILE_HOOK = "tvm_callback_cuda_compile"
@@ -99,6 +99,11 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
         version = self.tvm_version
         return version if isinstance(version, Unknown) else Releases.parse(version)
 
+    def tvm_before(self, release: Version) -> bool:
+        """Whether the runtime is known to be older than `release`: for wording and advice."""
+        tvm = maybe(self.tvm)
+        return tvm is not None and tvm.before(release)
+
     def has_function(self, name: str) -> bool:
         if name not in self.functions:
             raise FactMissing(
@@ -113,8 +118,7 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     def absent_means_unbuilt(self) -> bool:
         """From 0.25 a backend is a library of its own, and TVM hides that one fails to load.
         Only the native probe tells that from a backend that was never built."""
-        monolithic = isinstance(self.tvm, Releases) and self.tvm.before((0, 25))
-        return monolithic or not isinstance(self.runtime_library, Unknown)
+        return self.tvm_before((0, 25)) or not isinstance(self.runtime_library, Unknown)
 
     def first_gpu(self, backend: str) -> Gpu | None:
         """Device 0 of a backend, as the runtime sees it or else as the driver does."""

@@ -1,23 +1,19 @@
-"""Lines of Python that compile for a device, export, load and run."""
+"""Lines of Python that compile for a device, export, load and run.
+
+They suit the device's TVM, since the build machine's must match it.
+"""
 
 import json
 import os
 
 from tvm_doctor.model.device import DeviceFacts
-from tvm_doctor.model.fact import known, maybe
+from tvm_doctor.model.fact import known
 from tvm_doctor.model.target import backend_target, host_target
-from tvm_doctor.model.text import Version
 
 
 def _literal(value: object) -> str:
     """Python source for a string, a number, or a list or dict of them."""
     return json.dumps(value, ensure_ascii=False)
-
-
-def _older_than(device: DeviceFacts, release: Version) -> bool:
-    """The lines suit the device's TVM, since the build machine's must match it."""
-    tvm = maybe(device.tvm)
-    return tvm is not None and tvm.before(release)
 
 
 def cross_compiler(device: DeviceFacts) -> str | None:
@@ -35,7 +31,7 @@ def can_link(device: DeviceFacts) -> bool:
 def compile_lines(device: DeviceFacts, backend: str) -> list[str]:
     """Compile the IRModule `mod` into `lib`."""
     kernels = "host" if backend == "cpu" else _literal(backend_target(device, backend))
-    function = "build" if _older_than(device, (0, 20)) else "compile"
+    function = "build" if device.tvm_before((0, 20)) else "compile"
     build = f"lib = tvm.{function}(mod, target=target)"
     return [
         f"host = {_literal(host_target(device))}",
@@ -57,7 +53,7 @@ def export_lines(device: DeviceFacts | None, name: str) -> list[str]:
     if name.endswith(".tar") or device is None or device.address == "local":
         return [f"{call})"]
     if known(device.os) == "android":
-        package = "contrib" if _older_than(device, (0, 25)) else "support"
+        package = "contrib" if device.tvm_before((0, 25)) else "support"
         return [
             f"from tvm.{package} import ndk  # TVM_NDK_CC must name the NDK's clang++",
             f"{call}, fcompile=ndk.create_shared)",
@@ -68,7 +64,7 @@ def export_lines(device: DeviceFacts | None, name: str) -> list[str]:
 
 
 def _call_lines(device: DeviceFacts, owner: str, backend: str) -> list[str]:
-    tensor = "tvm.nd.array" if _older_than(device, (0, 22)) else "tvm.runtime.tensor"
+    tensor = "tvm.nd.array" if device.tvm_before((0, 22)) else "tvm.runtime.tensor"
     return [
         f"dev = {owner}.device({_literal(backend)}, 0)",
         f"args = [{tensor}(a, dev) for a in arrays]  # NumPy inputs, then outputs",
