@@ -45,7 +45,7 @@ def _damage_says(artifact: ArtifactFacts, damage: Damage, device: DeviceFacts | 
             return crash_says(device, errors[kind])
     elif artifact.route == "unpack" and damage.member is None:
         if artifact.container != "tar":
-            return errors["empty tar" if "zeros" in damage.detail else "not a tar"]
+            return errors["empty tar" if damage.content == "zeros" else "not a tar"]
         return errors.get(kind)
     elif artifact.route is not None:
         if artifact.size == 0:  # the linker accepts an empty file
@@ -58,7 +58,7 @@ def _damage_says(artifact: ArtifactFacts, damage: Damage, device: DeviceFacts | 
 
 
 def _repair(artifact: ArtifactFacts, damage: Damage) -> str:
-    if "Git LFS" in damage.detail:
+    if damage.content == "lfs-pointer":
         return steps("Fetch the real file:", ["git lfs install && git lfs pull"])
     if damage.kind in ("not-object", "folder"):
         return steps("Send the archive as `export_library` wrote it, with only the objects in it.")

@@ -30,6 +30,7 @@ STRANGERS = {
     "unfinished download": bytes(20000),
     "web page": b"<!DOCTYPE html>\n<html><head><title>404 Not Found</title></head>" + b" " * 600,
     "not compiled code": random.Random(0).randbytes(3000),
+    "starts with 'zeros": b"zeros and Git LFS\n",
     "starts with 'hello": b"hello, world\n",
 }
 

@@ -5,11 +5,13 @@ import posixpath
 import tarfile
 from typing import IO
 
+from msgspec.structs import replace
+
 from tvm_doctor.artifact.binary import BINARY_FORMATS, read_binary
 from tvm_doctor.artifact.contents import Contents, Damaged
 from tvm_doctor.artifact.gzipped import SeekableGzip
 from tvm_doctor.artifact.magic import HEAD_SIZE, describe_stranger, recognise
-from tvm_doctor.model.artifact import Binary, Damage
+from tvm_doctor.model.artifact import Binary
 
 MAX_MEMBERS = 4096
 MAX_UNPACKED = 64 << 30
@@ -73,6 +75,6 @@ def _read_member(archive: tarfile.TarFile, member: tarfile.TarInfo, contents: Co
         elif kind in BINARY_FORMATS:
             read_binary(stream, member.size, name, kind, contents)
         elif head:  # the linker accepts an empty file
-            raise Damaged("not-object", describe_stranger(head))
+            raise Damaged("not-object", *describe_stranger(head))
     except Damaged as error:
-        contents.damage = contents.damage or Damage(error.kind, str(error), name)
+        contents.damage = contents.damage or replace(error.damage, member=name)

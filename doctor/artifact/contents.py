@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tvm_doctor.artifact.cursor import Cursor
-from tvm_doctor.model.artifact import Binary, Damage, DamageKind, Module
+from tvm_doctor.model.artifact import Binary, Content, Damage, DamageKind, Module
 from tvm_doctor.model.releases import Releases
 
 Binding = Literal["function", "alias", "data", "local", "import"]
@@ -21,9 +21,9 @@ class Symbols:
 
 
 class Damaged(Exception):
-    def __init__(self, kind: DamageKind, detail: str) -> None:
+    def __init__(self, kind: DamageKind, detail: str, content: Content | None = None) -> None:
         super().__init__(detail)
-        self.kind: DamageKind = kind
+        self.damage = Damage(kind, detail, content=content)
 
 
 class Contents:

@@ -1,5 +1,7 @@
 """Recognise a file by its first bytes."""
 
+from tvm_doctor.model.artifact import Content
+
 HEAD_SIZE = 512
 
 _MAGICS = {
@@ -28,17 +30,17 @@ def recognise(head: bytes) -> str | None:
     return next((name for magic, name in _MAGICS.items() if head.startswith(magic)), None)
 
 
-def describe_stranger(head: bytes) -> str:
-    """Say what a file is that holds no compiled code."""
+def describe_stranger(head: bytes) -> tuple[str, Content | None]:
+    """Say what a file is that holds no compiled code: in words, and for the checks."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
-        return "is empty"
+        return "is empty", None
     if text.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the file that it points to"
+        return "is a Git LFS pointer, not the file that it points to", "lfs-pointer"
     if text.startswith((b"<!doctype html", b"<html")):
-        return "is a web page"
+        return "is a web page", None
     if head.startswith(b"PK\x03\x04"):
-        return "is a ZIP archive"
+        return "is a ZIP archive", None
     if not any(head):
-        return "starts with zeros, as an unfinished download does"
-    return f"is not compiled code (it starts with {repr(head[:16])[1:]})"
+        return "starts with zeros, as an unfinished download does", "zeros"
+    return f"is not compiled code (it starts with {repr(head[:16])[1:]})", None

@@ -8,7 +8,7 @@ from typing import IO
 from tvm_doctor.artifact.binary import BINARY_FORMATS, read_binary
 from tvm_doctor.artifact.contents import Contents, Damaged
 from tvm_doctor.artifact.magic import HEAD_SIZE, describe_stranger, recognise
-from tvm_doctor.model.artifact import ArtifactFacts, Damage
+from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.errors import UsageError
 from tvm_doctor.model.fact import Unknown
 from tvm_doctor.model.releases import Releases
@@ -51,9 +51,9 @@ def read_stream(file: IO[bytes], path: str) -> ArtifactFacts:
         elif kind in _NOT_READ:
             contents.unread.append(f"{name} is {_NOT_READ[kind]}, which tvm-doctor does not read")
         else:
-            raise Damaged("unrecognised", describe_stranger(head))
+            raise Damaged("unrecognised", *describe_stranger(head))
     except Damaged as error:
-        contents.damage = Damage(error.kind, str(error))
+        contents.damage = error.damage
     if contents.damage and contents.damage.kind != "cut-tail":
         contents.unread.append(f"{name} is damaged")
     return _facts(path, size, _container(kind, contents), contents)

@@ -28,6 +28,7 @@ DamageKind = Literal[
     "folder",
     "corrupt",
 ]
+Content = Literal["lfs-pointer", "zeros"]
 
 
 class Damage(Struct, frozen=True):
@@ -35,6 +36,8 @@ class Damage(Struct, frozen=True):
     detail: str
     member: str | None = None
     """The archive member, if the archive itself is whole."""
+    content: Content | None = None
+    """What stands in place of the code, where that changes the error or the fix."""
 
 
 class Binary(Struct, frozen=True, kw_only=True):
