@@ -4,12 +4,19 @@ import posixpath
 import shlex
 from collections.abc import Iterator
 
-from tvm_doctor.checks.version import EXECUTORS
-from tvm_doctor.checks.wording import LOADER_ERRORS, loader_missing_says
-from tvm_doctor.model.artifact import ArtifactFacts, Module
+from tvm_doctor.checks.resolve import linked_binary
+from tvm_doctor.checks.wording import (
+    GPU_DRIVERS,
+    LOADER_ERRORS,
+    file_loader_missing_says,
+    library_missing_says,
+    loader_missing_says,
+)
+from tvm_doctor.model.artifact import BARE_KERNELS, ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts, loader_name
 from tvm_doctor.model.fact import known, maybe
-from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.fault import Fault, NotApplicable, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.module import EXECUTORS, Module
 from tvm_doctor.model.platforms import backend_title
 from tvm_doctor.model.text import listing
 
@@ -122,7 +129,9 @@ def _missing_loader(artifact: ArtifactFacts, module: Module, device: DeviceFacts
     return Problem(
         summary=f"{summary}.",
         evidence=tuple(evidence),
-        predicted_error=loader_missing_says(device, module.type),
+        predicted_error=file_loader_missing_says(device, artifact.suffix)
+        if artifact.container in BARE_KERNELS
+        else loader_missing_says(device, module.type),
         fix=fix,
     )
 
@@ -151,8 +160,8 @@ NO_GPU = Fault(
         "opencl, from 0.21": "Invalid device id 0",
         "cuda, from 0.26": "CUDA Runtime Error",
     },
-    consequence_of=(NOT_BUILT.id,),
 )
+_INSTALL_DRIVER = "Install the {title} driver on the device. In a container, pass the GPU in."
 
 
 def _no_gpu_says(device: DeviceFacts, backend: str) -> str | None:
@@ -169,15 +178,29 @@ def _no_gpu_says(device: DeviceFacts, backend: str) -> str | None:
 @check(NO_GPU)
 def no_gpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     modules = {module.backend: module for module in artifact.modules if module.backend}
-    applies_if(modules)
+    binary = linked_binary(artifact, device)
+    drivers = [name for name in (binary.libraries if binary else ()) if name in GPU_DRIVERS]
+    applies_if(modules or drivers)
+    for name in drivers:
+        if (library := device.loader.library(name)).error is not None:
+            yield Problem(
+                summary=f"The file is linked to {name}, but the device has no such driver.",
+                evidence=(f"loading {name} on the device: {library.error}",),
+                predicted_error=library_missing_says(name, library, device),
+                fix=steps(_INSTALL_DRIVER.format(title=GPU_DRIVERS[name])),
+                stage=Stage.NEEDS,
+            )
+            return
     for backend, module in modules.items():
         if any(gpu.backend == backend for gpu in known(device.gpus)):
             continue
+        if not device.has_loader(module.type):  # that is the fault, and it may hide a GPU
+            raise NotApplicable
         title, driver = backend_title(backend), device.drivers.get(backend)
         if driver and driver.gpus:
             advice = f"The driver sees a GPU, so it may be older than the {title} that TVM uses."
         else:
-            advice = f"Install the {title} driver on the device. In a container, pass the GPU in."
+            advice = _INSTALL_DRIVER.format(title=title)
         yield Problem(
             summary=f"The device's runtime has {title}, but finds no {title} device.",
             evidence=(

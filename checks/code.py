@@ -2,7 +2,13 @@
 
 from collections.abc import Iterator
 
-from tvm_doctor.checks.wording import NO_FUNCTION, export_code, rebuild_code
+from tvm_doctor.checks.wording import (
+    FUNCTION_ERRORS,
+    NO_FUNCTION,
+    export_code,
+    lookup_says,
+    rebuild_code,
+)
 from tvm_doctor.model.artifact import SET_DEVICE, ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
@@ -19,6 +25,7 @@ NO_CODE = Fault(
 
 @check(NO_CODE)
 def no_code(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Iterator[Problem]:
+    applies_if(artifact.weights is None)
     if artifact.functions or artifact.modules:
         return
     artifact.require_whole()
@@ -36,12 +43,9 @@ def no_code(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Itera
 
 KERNELS_LOST = Fault(
     id="device-code-not-exported",
-    stage=Stage.CALL,
+    stage=Stage.LOOKUP,
     rule="The host code launches GPU kernels that the file does not hold.",
-    errors={
-        "one kernel": "Cannot find function {kernel} in the imported modules or global registry",
-        "several kernels": "in the imported modules or global registry",
-    },
+    errors={key: FUNCTION_ERRORS[key] for key in ("one function", "several functions")},
     consequence_of=("artifact-damaged",),
 )
 
@@ -54,16 +58,14 @@ def kernels_lost(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> 
         applies_if(SET_DEVICE in artifact.lookups or artifact.unread)
         artifact.require_whole()
         return
-    artifact.require_whole(payloads=True)
+    artifact.require_definitions()
     evidence = [f"{artifact.name}: looks up {listing(lost)}, which no module in it defines"]
     if lost[0] in registered:
         evidence.append(f"the device's registry has no {lost[0]} either")
-    # Which of several is missed first depends on the function that is called.
-    wording = KERNELS_LOST.errors["one kernel" if len(lost) == 1 else "several kernels"]
     yield Problem(
         summary="The file holds the host code of a GPU model, but not its kernels.",
         evidence=tuple(evidence),
-        predicted_error=wording.format(kernel=lost[0]),
+        predicted_error=lookup_says(lost),
         fix=steps(
             "`save` and `write_to_file` write the host code only. Export the whole library:",
             export_code(artifact, device),

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tvm_doctor.checks.wording import rebuild_code
-from tvm_doctor.model.artifact import ArtifactFacts, CudaCode, Module
+from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, Unknown, known
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.module import CudaCode, Module
 from tvm_doctor.model.text import Version, dotted, listing, numbers
 
 _INVALID_PTX = "CUDA_ERROR_INVALID_PTX"

@@ -1,4 +1,4 @@
-"""Faults of the file as a whole: damaged, or named so that TVM cannot load it."""
+"""A file that is cut short, corrupt, or not compiled code."""
 
 import shlex
 from collections.abc import Iterator
@@ -25,10 +25,9 @@ DAMAGED = Fault(
         "cut-tar": "Unexpected EOF in archive",
     },
 )
-_SUFFIXES = {"elf-shared": "so", "elf-object": "o", "tar": "tar"}
 
 
-def _not_a_library_says(artifact: ArtifactFacts, device: DeviceFacts | None) -> str | None:
+def not_a_library_says(artifact: ArtifactFacts, device: DeviceFacts | None) -> str | None:
     narrow = device is not None and device.cpu in ("arm", "i386")
     short = artifact.size < (52 if narrow else 64)  # the size of the loader's ELF header
     return loader_says(device, DAMAGED.errors["too short" if short else "not ELF"])
@@ -38,7 +37,7 @@ def _damage_says(artifact: ArtifactFacts, damage: Damage, device: DeviceFacts | 
     kind, errors = damage.kind, DAMAGED.errors
     if artifact.route == "dlopen":
         if artifact.container in ("unknown", "tar") or kind == "cut-header":
-            return _not_a_library_says(artifact, device)
+            return not_a_library_says(artifact, device)
         if artifact.container == "elf-shared" and kind == "cut-program-headers":
             return loader_says(device, errors[kind])
         if artifact.container == "elf-shared" and kind == "cut-code":
@@ -60,6 +59,8 @@ def _damage_says(artifact: ArtifactFacts, damage: Damage, device: DeviceFacts | 
 def _repair(artifact: ArtifactFacts, damage: Damage) -> str:
     if damage.content == "lfs-pointer":
         return steps("Fetch the real file:", ["git lfs install && git lfs pull"])
+    if damage.kind == "past-limit":
+        return steps("Export it again. No file that TVM writes comes near this limit.")
     if damage.kind in ("not-object", "folder"):
         return steps("Send the archive as `export_library` wrote it, with only the objects in it.")
     return steps(
@@ -70,6 +71,7 @@ def _repair(artifact: ArtifactFacts, damage: Damage) -> str:
 
 @check(DAMAGED)
 def damaged(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Iterator[Problem]:
+    applies_if(artifact.weights is None)
     if (damage := artifact.damage) is None:
         artifact.require_whole(payloads=True)
         return
@@ -90,52 +92,4 @@ def damaged(artifact: ArtifactFacts, device: DeviceFacts | None = None) -> Itera
         predicted_error=error,
         fix=_repair(artifact, damage),
         stage=stage,
-    )
-
-
-WRONG_NAME = Fault(
-    id="artifact-not-loadable-by-path",
-    stage=Stage.OPEN,
-    rule="TVM picks its loader by the last suffix, and this one does not fit the content.",
-    errors={
-        "from 0.8": "Loader for `.{suffix}` files is not registered",
-        "to 0.7": "Loader of {suffix}(",
-        "object as library": "only ET_DYN and ET_EXEC can be loaded",
-    },
-    consequence_of=(DAMAGED.id,),
-)
-
-
-def _wrong_name_says(artifact: ArtifactFacts, device: DeviceFacts) -> str | None:
-    if artifact.route == "unpack":
-        return DAMAGED.errors["not a tar"]
-    if artifact.route == "link":
-        if artifact.container == "tar":
-            return linker_says(device, DAMAGED.errors["not an object"])
-        return NO_FUNCTION  # the linker makes an empty library that depends on it
-    if artifact.route == "dlopen":
-        if artifact.container == "tar":
-            return _not_a_library_says(artifact, device)
-        return loader_says(device, WRONG_NAME.errors["object as library"])
-    wording = WRONG_NAME.errors["to 0.7" if device.tvm_before((0, 8)) else "from 0.8"]
-    return wording.format(suffix=artifact.suffix) if artifact.suffix else None
-
-
-@check(WRONG_NAME)
-def wrong_name(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
-    container = artifact.container
-    if container == "macho" and artifact.binaries:
-        container = f"elf-{artifact.binaries[0].kind}"  # named and loaded alike
-    applies_if(container in _SUFFIXES)
-    suffix = _SUFFIXES[container]
-    if artifact.route == {"so": "dlopen", "o": "link", "tar": "unpack"}[suffix]:
-        return
-    yield Problem(
-        summary=f"TVM loads a file by its suffix, and this one's content calls for .{suffix}.",
-        evidence=(f"{artifact.name}: its content is {artifact.container}",),
-        predicted_error=_wrong_name_says(artifact, device),
-        fix=steps(
-            "Give the file that suffix:",
-            [shlex.join(["mv", "-i", "--", artifact.path, f"{artifact.path}.{suffix}"])],
-        ),
     )

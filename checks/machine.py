@@ -1,5 +1,6 @@
 """Host code built for another operating system, CPU or float ABI than the device's."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from tvm_doctor.checks.wording import (
@@ -8,13 +9,21 @@ from tvm_doctor.checks.wording import (
     loader_says,
     rebuild_code,
 )
-from tvm_doctor.model.artifact import ArtifactFacts, Binary
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.binary import Binary
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import known
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
-from tvm_doctor.model.platforms import CPUS, cpu_title, os_title
+from tvm_doctor.model.platforms import APPLE_SYSTEMS, CPUS, cpu_title, os_title
+from tvm_doctor.model.text import listing
 
 _SKIPPED_BY_GLIBC = "cannot open shared object file: No such file or directory"
+
+
+def _meets_loader(artifact: ArtifactFacts) -> bool:
+    """Rather than the linker. A library with a wrong name will, once it has been renamed."""
+    linked = any(binary.kind == "shared" for binary in artifact.binaries)
+    return artifact.route == "dlopen" or (artifact.route is None and linked)
 
 
 def _require_some(binaries: Sequence[Binary], artifact: ArtifactFacts) -> None:
@@ -37,7 +46,7 @@ _FORMAT_TITLES = {
     "coff": "COFF",
     "wasm": "WebAssembly",
 }
-_FORMATS_OF = {"macos": ("macho",), "ios": ("macho",), "windows": ("pe", "coff")}
+_FORMATS_OF = {**dict.fromkeys(APPLE_SYSTEMS, ("macho",)), "windows": ("pe", "coff")}
 
 
 @check(WRONG_FORMAT)
@@ -45,9 +54,9 @@ def wrong_format(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Probl
     _require_some(artifact.binaries, artifact)
     os = known(device.os)
     formats = _FORMATS_OF.get(os, ("elf",))
-    foreign = [b for b in artifact.binaries if b.format not in (*formats, "appledouble")]
+    foreign = [b for b in artifact.binaries if b.format not in (*formats, "appledouble", "c")]
     litter = [b for b in artifact.binaries if b.format == "appledouble" and "macho" not in formats]
-    if artifact.route == "dlopen":
+    if _meets_loader(artifact):
         error = loader_says(device, WRONG_FORMAT.errors["loader"])
     else:
         error = linker_says(device, WRONG_FORMAT.errors["linker"])
@@ -100,10 +109,10 @@ WRONG_CPU = Fault(
 def _wrong_cpu_says(artifact: ArtifactFacts, binary: Binary, device: DeviceFacts) -> str | None:
     cpu, errors = known(device.cpu), WRONG_CPU.errors
     if binary.format == "macho":
-        return errors["macOS loader"] if artifact.route == "dlopen" else None
+        return errors["macOS loader"] if _meets_loader(artifact) else None
     if binary.cpu not in CPUS or cpu not in CPUS:
         return None
-    if artifact.route == "dlopen":
+    if _meets_loader(artifact):
         key = "loader" if binary.bits == CPUS[cpu].bits else "loader, other word size"
         return loader_says(device, errors[key].format(bits=binary.bits))
     if binary.elf_machine == CPUS[cpu].elf_machine:
@@ -161,18 +170,29 @@ WRONG_FLOAT_ABI = Fault(
     },
     consequence_of=(WRONG_FORMAT.id, WRONG_CPU.id),
 )
+# What takes no floats, or takes them the same way under both ABIs.
+_FLOAT_FREE = re.compile(r"_?_?(aeabi|cxa|stack_chk|gnu)_|TVM|mem|str|_Unwind|(malloc|free|abort)$")
 
 
 @check(WRONG_FLOAT_ABI)
-def wrong_float_abi(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+def wrong_float_abi(
+    artifact: ArtifactFacts, device: DeviceFacts | None = None
+) -> Iterator[Problem]:
     binaries = [binary for binary in artifact.binaries if binary.float_abi]
-    applies_if(binaries)
-    abi = known(device.float_abi)
+    android = any((binary.cpu, binary.os) == ("arm", "android") for binary in binaries)
+    applies_if(binaries and (device or android))
+    abi = known(device.float_abi) if device else "soft"  # as on every Android device
     binary = next((binary for binary in binaries if binary.float_abi != abi), None)
     if binary is None or abi is None:
         return
     arm, errors = binary.cpu == "arm", WRONG_FLOAT_ABI.errors
-    if artifact.route == "dlopen":
+    refused = binary.kind != "shared" or (
+        binary.float_abi_flagged and device and device.libc == "glibc"
+    )
+    if device is None or not refused:
+        yield from _silently_wrong(artifact, binary, device)
+        return
+    if _meets_loader(artifact):
         error = loader_says(device, errors["loader"])
     else:
         wording = errors["arm linker" if arm else "riscv linker"]
@@ -188,3 +208,26 @@ def wrong_float_abi(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Pr
             rebuild_code(artifact, device),
         ),
     )
+
+
+def _silently_wrong(
+    artifact: ArtifactFacts, binary: Binary, device: DeviceFacts | None
+) -> Iterator[Problem]:
+    """Only glibc's loader refuses such a file. TVM passes it pointers, so only libm is misled."""
+    if calls := [used.name for used in artifact.imports if not _FLOAT_FREE.match(used.name)]:
+        system = "Android" if binary.os == "android" else "the device"
+        yield Problem(
+            summary=f"The code uses the {binary.float_abi}-float ABI, and {system} does not. It "
+            f"loads, and then {listing(calls)} get the wrong numbers, with no error.",
+            evidence=(
+                f"{binary.name}: its build attributes say {binary.float_abi}, "
+                f"and it needs {listing(binary.libraries) or 'no library'}",
+                *(device_identity(device) if device else ()),
+            ),
+            fix=steps(
+                "Use a triple and a `mfloat-abi` that fit the linker. For the NDK they are "
+                "armv7a-linux-androideabi and soft, not gnueabihf.",
+                rebuild_code(artifact, device) if device else [],
+            ),
+            stage=Stage.RUN,
+        )

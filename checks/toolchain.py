@@ -1,10 +1,11 @@
 """An artifact that the device must finish building, on a device that cannot."""
 
+import re
 from collections.abc import Iterator
 
-from tvm_doctor.checks.wording import export_code
+from tvm_doctor.checks.wording import export_code, linked_export_code
 from tvm_doctor.model.artifact import ArtifactFacts
-from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.device import DeviceFacts, not_asked
 from tvm_doctor.model.fact import known, maybe
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 
@@ -32,6 +33,9 @@ def no_toolchain(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Probl
 
 def _cannot_link(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     error = known(device.tar_error if artifact.route == "unpack" else device.object_error)
+    if artifact.route == "unpack" and artifact.archive_kinds and device.compiler is not None:
+        yield from _cannot_take_this_kind(artifact, device)
+        return
     if error is None:
         return
     bare = device.compiler is None
@@ -49,6 +53,31 @@ def _cannot_link(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Probl
             export_code(artifact, device),
         ),
     )
+
+
+def _cannot_take_this_kind(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    for kind in artifact.archive_kinds:
+        if kind not in device.archive_errors:
+            raise not_asked(f"a .tar of the kind `{kind}`")
+        if (error := device.archive_errors[kind]) is None:
+            continue
+        if headers := re.search(r"fatal error: '?tvm/", error):
+            summary = "The archive holds C source, but the device's compiler lacks TVM's headers."
+            fix = "Compile with the target `llvm`, or compile the C here, into a library:"
+        else:
+            packed = "not compressed" if kind == "plain" else f"compressed with {kind}"
+            summary = f"The device cannot link a .tar that is {'C' if kind == 'c' else packed}."
+            fix = "Send the archive as TVM writes it, with gzip, or link it here:"
+        yield Problem(
+            summary=summary,
+            evidence=(f"loading a small one of that kind on the device failed: {error}",),
+            predicted_error=headers[0] if headers else error,
+            fix=steps(
+                fix,
+                linked_export_code(artifact, device) if headers else export_code(artifact, device),
+            ),
+        )
+        return
 
 
 def _cannot_compile_cuda(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:

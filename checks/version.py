@@ -1,33 +1,52 @@
 """A file from one generation of TVM on a runtime of another."""
 
+import contextlib
 from collections.abc import Iterator
 
-from tvm_doctor.checks.wording import LOADER_ERRORS, NO_FUNCTION, crash_says, loader_missing_says
+from msgspec.structs import replace
+
+from tvm_doctor.checks.resolve import TVM_SYMBOL, failure_of, unresolved
+from tvm_doctor.checks.wording import (
+    LOADER_ERRORS,
+    NO_FUNCTION,
+    crash_says,
+    function_missing_says,
+    loader_missing_says,
+)
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, known, maybe
 from tvm_doctor.model.fault import Fault, NotApplicable, Problem, Stage, check, steps
+from tvm_doctor.model.module import EXECUTORS, HOST_CODE, vm_builtin
 from tvm_doctor.model.releases import Releases
-
-EXECUTORS = (
-    *("GraphRuntimeFactory", "GraphExecutorFactory", "AotExecutorFactory", "VMExecutable"),
-    *("relax.Executable", "relax.VMExecutable", "metadata", "metadata_module"),
-)
-"""Module types that releases have added, renamed or dropped."""
+from tvm_doctor.model.text import listing
+from tvm_doctor.model.weights import CACHE_INDEXES
 
 SKEW = Fault(
     id="artifact-runtime-version-skew",
     stage=Stage.CALL,
-    rule="The file's symbols or executor belong to other TVM releases than the device's runtime.",
-    errors={"renamed symbols": NO_FUNCTION, "crash": "Segmentation fault", **LOADER_ERRORS},
+    rule="The file's symbols, executor or payloads belong to other TVM releases than the runtime.",
+    errors={
+        "renamed symbols": NO_FUNCTION,
+        "crash": "Segmentation fault",
+        "VM": "Invalid VM file format",
+        "weight cache": "Cannot open",
+        **LOADER_ERRORS,
+    },
     consequence_of=("artifact-damaged", "wrong-binary-format"),
 )
 _RENAMED = (0, 22)
 
 
 def _problem(
-    summary: str, evidence: str, error: str, stage: Stage, runtime: Releases, otherwise: str = ""
+    summary: str,
+    evidence: str,
+    error: str | None,
+    stage: Stage,
+    device: DeviceFacts,
+    more: str = "",
 ) -> Problem:
+    runtime = known(device.tvm)
     return Problem(
         summary=summary,
         evidence=(evidence, f"the device's runtime has the functions of TVM {runtime}"),
@@ -36,39 +55,134 @@ def _problem(
             f"Compile again with the TVM that the device runs ({runtime}), or install the build "
             "machine's on the device. This must print the same on both:",
             ['python3 -c "import tvm; print(tvm.__version__)"'],
-            otherwise,
+            more,
         ),
         stage=stage,
     )
 
 
-@check(SKEW)
-def skew(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
-    if not maybe(artifact.built_by):
-        artifact.require_whole()
-        raise NotApplicable  # it holds no TVM code
+def _symbols(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     built_by, runtime = Releases.parse(known(artifact.built_by)), known(device.tvm)
-    if not built_by.overlaps(runtime):
-        summary = f"TVM {built_by} built the file, but the device runs TVM {runtime}."
-        evidence = f"{artifact.name}: has the symbols of TVM {built_by}"
-        if built_by.before(_RENAMED) != runtime.before(_RENAMED):
-            # The runtime finds neither the functions nor the imported modules.
-            yield _problem(summary, evidence, NO_FUNCTION, Stage.MAP, runtime)
-        else:
-            summary += " It loads, and then a call crashes with SIGSEGV."
-            error = crash_says(device, SKEW.errors["crash"])
-            yield _problem(summary, evidence, error, Stage.CALL, runtime)
+    if built_by.overlaps(runtime):
         return
+    summary = f"TVM {built_by} built the file, but the device runs TVM {runtime}."
+    evidence = f"{artifact.name}: has the symbols of TVM {built_by}"
+    if built_by.before(_RENAMED) != runtime.before(_RENAMED):
+        # The runtime finds neither the functions nor the imported modules.
+        yield _problem(summary, evidence, NO_FUNCTION, Stage.FIND, device)
+    else:
+        summary += " It loads, and then a call crashes with SIGSEGV."
+        yield _problem(
+            summary, evidence, crash_says(device, SKEW.errors["crash"]), Stage.CALL, device
+        )
+
+
+def _imports(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    missing = []
+    with contextlib.suppress(FactMissing):  # the symbols' generation has told as much already
+        missing = [it for it in unresolved(artifact, device).missing if TVM_SYMBOL.match(it.name)]
+    if not missing or artifact.container == "ar":
+        return
+    symbols, stage, consequence, error = failure_of(missing, device)
+    if stage == Stage.RUN and any(name.endswith("RegisterSystemLibSymbol") for name in symbols):
+        stage, consequence = Stage.BIND, "Loading it ends the process with exit code 127."
+    harmless = stage == Stage.RUN and all("ErrorSet" in name for name in symbols)
+    if harmless:
+        consequence = "It runs, but a call with wrong arguments ends the process."
+    problem = _problem(
+        f"The file uses {listing(symbols)}, which the device's TVM does not export. {consequence}",
+        f"{artifact.name}: leaves {listing(symbols)} undefined",
+        error,
+        stage,
+        device,
+    )
+    yield replace(problem, status="warn") if harmless else problem
+
+
+def _modules(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    runtime = known(device.tvm)
+    if artifact.has_import_tree and runtime.before((0, 7)):
+        first = artifact.import_tree[0].type
+        yield _problem(
+            "The file's modules have an import tree, which TVM reads from 0.7 on.",
+            f"{artifact.name}: its blob lists {HOST_CODE}",
+            loader_missing_says(device, first),
+            Stage.LOAD,
+            device,
+        )
     for module in artifact.modules:
+        evidence = f"{artifact.name}: imports a module of type {module.type}"
         if module.type in EXECUTORS and not device.has_loader(module.type):
             yield _problem(
                 f"The file needs the executor {module.type}, which the device's TVM lacks.",
-                f"{artifact.name}: imports a module of type {module.type}",
+                evidence,
                 loader_missing_says(device, module.type),
                 Stage.LOAD,
-                runtime,
+                device,
                 "If it does already, the device's runtime was built without this executor.",
             )
-            return
-    if not runtime.within(built_by):
-        raise FactMissing(f"the file needs TVM {built_by}, and the device's may be {runtime}")
+        elif module.readable_by and not Releases.parse(module.readable_by).overlaps(runtime):
+            yield _problem(
+                f"Its {module.type} module is in the form that TVM {module.readable_by} reads, "
+                f"but the device runs TVM {runtime}.",
+                evidence,
+                SKEW.errors["VM"] if module.type in EXECUTORS else None,
+                Stage.LOAD,
+                device,
+            )
+
+
+def _builtins(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    builtins = filter(vm_builtin, artifact.global_calls)
+    if missing := [it for it in builtins if device.answers_for(it) and not device.has_function(it)]:
+        yield _problem(
+            f"The model calls {listing(missing)}, which the device's VM does not have.",
+            f"{artifact.name}: its executable names {missing[0]}",
+            function_missing_says(missing, artifact, device),
+            Stage.CALL,
+            device,
+        )
+
+
+def _cache_index(
+    artifact: ArtifactFacts, indexes: tuple[str, ...], device: DeviceFacts
+) -> Iterator[Problem]:
+    runtime = known(device.tvm)
+    if not runtime.before(_RENAMED) and runtime.oldest < _RENAMED:
+        raise FactMissing(f"the name of a weight cache's index changed within TVM {runtime}")
+    if (wanted := CACHE_INDEXES[runtime.before(_RENAMED)]) not in indexes:
+        yield Problem(
+            summary=f"The device's TVM {runtime} reads {wanted}, but the cache has {indexes[0]}.",
+            evidence=(f"{artifact.name}: has no {wanted}",),
+            predicted_error=SKEW.errors["weight cache"],
+            fix=steps("Only the name has changed. In that folder:", [f"cp {indexes[0]} {wanted}"]),
+            stage=Stage.LOAD,
+        )
+
+
+@check(SKEW)
+def skew(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    if artifact.weights and artifact.weights.indexes:
+        yield from _cache_index(artifact, artifact.weights.indexes, device)
+        return
+    if not maybe(artifact.built_by):
+        artifact.require_whole()
+        raise NotApplicable  # it holds no TVM code
+    problems = [*_symbols(artifact, device), *_imports(artifact, device)]
+    try:
+        problems += [*_modules(artifact, device), *_builtins(artifact, device)]
+    except FactMissing:
+        if not problems:
+            raise
+    if problems:  # they have one cause, so the first to be met stands for all
+        stages = list(Stage)
+        yield min(
+            problems, key=lambda it: (it.status != "fail", stages.index(it.stage or SKEW.stage))
+        )
+        return
+    runtime = known(device.tvm)
+    for needed in (known(artifact.built_by), *(module.readable_by for module in artifact.modules)):
+        if needed and not runtime.within(Releases.parse(needed)):
+            raise FactMissing(f"the file needs TVM {needed}, and the device's may be {runtime}")
+    for name in filter(vm_builtin, artifact.global_calls):
+        device.has_function(name)  # raises for one that it was not asked

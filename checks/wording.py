@@ -1,8 +1,12 @@
 """Evidence, errors and fixes that several checks share."""
 
+import os
+from collections.abc import Sequence
+
 from tvm_doctor.model.artifact import ArtifactFacts
-from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.device import DeviceFacts, Library
 from tvm_doctor.model.fact import FactMissing, known, maybe
+from tvm_doctor.model.platforms import APPLE_SYSTEMS
 from tvm_doctor.model.recipe import can_link, compile_lines, export_lines, export_name
 from tvm_doctor.model.text import find_version, numbers
 
@@ -13,6 +17,18 @@ LOADER_ERRORS = {
     "0.7 and 0.8": "was created using {type} " + _NOT_REGISTERED,
     "from 0.9": "was created using {{{type}}} " + _NOT_REGISTERED,
 }
+FILE_LOADER_ERRORS = {
+    "from 0.8": "Loader for `.{suffix}` files is not registered",
+    "to 0.7": "Loader of {suffix}(",
+}
+FUNCTION_ERRORS = {
+    "one function": "Cannot find function {function} in the imported modules or global registry",
+    "several functions": "in the imported modules or global registry",
+    "VM, to 0.20": "Cannot find PackedFunc {function}",
+    "VM, from 0.21": "Cannot find ffi::Function {function}",
+}
+GPU_DRIVERS = {"libcuda.so.1": "CUDA", "libcuda.so": "CUDA"}
+"""Libraries that come with a driver, so that lacking one is no matter of installing a library."""
 
 
 def device_identity(device: DeviceFacts) -> tuple[str, ...]:
@@ -56,6 +72,34 @@ def loader_missing_says(device: DeviceFacts, module_type: str) -> str:
     return wording.format(type=module_type)
 
 
+def file_loader_missing_says(device: DeviceFacts, suffix: str) -> str:
+    wording = FILE_LOADER_ERRORS["to 0.7" if device.tvm_before((0, 8)) else "from 0.8"]
+    return wording.format(suffix=suffix)
+
+
+def library_missing_says(name: str, library: Library, device: DeviceFacts) -> str | None:
+    if device.os in APPLE_SYSTEMS:
+        return f"Library not loaded: {name}"
+    return library.error or loader_says(device, f"{name}: cannot open shared object file")
+
+
+def lookup_says(missing: Sequence[str]) -> str:
+    """Which of several host code misses first depends on the function that is called."""
+    wording = FUNCTION_ERRORS["one function" if len(missing) == 1 else "several functions"]
+    return wording.format(function=missing[0])
+
+
+def function_missing_says(
+    missing: Sequence[str], artifact: ArtifactFacts, device: DeviceFacts
+) -> str:
+    """The VM looks up all its functions when it starts, in their order in the executable."""
+    lacking = set(missing)
+    for name in (name for module in artifact.modules for name in module.calls if name in lacking):
+        key = "VM, to 0.20" if device.tvm_before((0, 21)) else "VM, from 0.21"
+        return FUNCTION_ERRORS[key].format(function=name)
+    return lookup_says(missing)
+
+
 def export_code(artifact: ArtifactFacts, device: DeviceFacts | None) -> list[str]:
     """Export again: under the same name where the device can load that, else as it can."""
     try:
@@ -67,6 +111,14 @@ def export_code(artifact: ArtifactFacts, device: DeviceFacts | None) -> list[str
         )
         return export_lines(device, artifact.name if keep else export_name(device, artifact.name))
     except FactMissing:  # the fault stands, even if we know too little to write its fix
+        return []
+
+
+def linked_export_code(artifact: ArtifactFacts, device: DeviceFacts) -> list[str]:
+    """Export a library that is linked here, even if the device could link one."""
+    try:
+        return export_lines(device, os.path.splitext(artifact.name)[0] + ".so")
+    except FactMissing:
         return []
 
 

@@ -80,7 +80,7 @@ def play_demo(registry: Registry, python: str | None) -> Iterator[Scene]:
         except ChildError as error:
             message = f"TVM's RPC server did not start ({innermost(error)}). {INSTALL_TVM}"
             raise UsageError(message) from error
-        probed = survey(registry, [address], Access(key=key), Needs(slow_answers=True))
+        probed = survey(registry, [address], Access(key=key), Needs(purpose="run"))
         command = f"remote {address}"
         yield Scene("A TVM RPC server on this machine", command, probed, None, bool(probed.devices))
         for device in probed.devices:

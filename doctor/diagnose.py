@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tvm_doctor.artifact.reader import read_artifact
+from tvm_doctor.artifact.paths import read_paths
 from tvm_doctor.device.access import Access, examine
 from tvm_doctor.device.address import parse_address
 from tvm_doctor.device.needs import Needs
@@ -13,10 +13,14 @@ from tvm_doctor.plugins import Registry
 
 
 def diagnose(
-    registry: Registry, paths: Sequence[str], devices: Sequence[str], access: Access
+    registry: Registry,
+    paths: Sequence[str],
+    devices: Sequence[str],
+    access: Access,
+    system_libs: Sequence[str] = (),
 ) -> Report:
     """Every artifact against every device, or by itself if no device is reached."""
-    artifacts = tuple(read_artifact(path) for path in dict.fromkeys(paths))
+    artifacts = read_paths(paths, system_libs)
     report = survey(registry, devices, access, Needs(artifacts))
     verdicts = (
         judge_artifact(registry.checks, artifact, device)

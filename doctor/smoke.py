@@ -31,7 +31,7 @@ def run_smoke(
     progress("Importing TVM")
     with start_deployer(access.python) as deployer:
         progress("Probing")
-        reports = [survey(registry, devices, access, Needs(slow_answers=True))]
+        reports = [survey(registry, devices, access, Needs(purpose="run"))]
         for device in reports[0].devices:
             for backend in usable_backends(device):
                 progress(f"Compiling, checking and running for {backend} on {device.address}")

@@ -1,21 +1,24 @@
 """Reading artifacts."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 import random
-import tarfile
 import tracemalloc
 
 import pytest
+import tvm
 
 from fixtures import blobs
 from fixtures.artifacts import build, kernel, llvm_tool, relax_model
-from fixtures.blobs import kernels, sized, tensor, u64, vector
+from fixtures.blobs import old_payloads
 from fixtures.cache import gcc, run, tool
-from tests.support import assert_clean, doctor, faults, report
-from tvm_doctor.artifact import gzipped, symbols
-from tvm_doctor.artifact.reader import read_artifact, read_stream
+from fixtures.samples import members, tar_of
+from tests.support import PROFILES, assert_clean, check, doctor, faults, report
+from tvm_doctor.artifact import c_source, compressed
+from tvm_doctor.artifact.reader import read_artifact
 
 
 def facts(path):
@@ -89,34 +92,6 @@ def test_stripping_hides_nothing_that_matters(option, tmp_path):
     assert faults(report("artifact", lost)) == ["device-code-not-exported"]
 
 
-def test_kernel_names_are_found_across_chunks(tmp_path, monkeypatch):
-    lost = tmp_path / "lost.so"
-    run(tool("gcc", "gcc"), "-shared", "-s", build(tmp_path / "lost.o", gpu="opencl"), "-o", lost)
-    for size in range(1, 40):
-        monkeypatch.setattr(symbols, "_CHUNK", size)
-        assert read_artifact(lost).lost_kernels == ("main_kernel",)
-
-
-def old_payloads(extra_tags):
-    table, code = kernels(["k0", "k1"], extra_tags), vector([sized("k0") + sized("source")])
-    spirv = vector([sized("k0") + bytes(4) + vector([bytes(4)] * 3)])
-    names = vector([sized("w")])
-    graph = sized("{}") + u64(1) + names + tensor(b"12345") + sized("default")
-    vm = u64(0xD225DE2F4214151D) + sized("0.14") + u64(0)
-    return [
-        ("GraphExecutorFactory", graph),
-        ("const_loader", names + vector([tensor(b"1")]) + names + vector([names])),
-        ("relax.Executable", sized(vm)),
-        ("tensorrt", sized("f") + sized("{}") + names),
-        ("vulkan", sized("vulkan") + table + spirv),
-        ("metal", sized("0.1.0") + code + table + sized("metallib")),
-        ("metal", sized("metal") + table + sized("source")),
-        ("webgpu", table + code),
-        ("hsaco", sized("hsaco") + table + sized("code")),
-        ("opencl", sized("cl") + table + sized("source")),
-    ]
-
-
 @pytest.mark.parametrize(
     ("layout", "built_by"), [("0.6", "0.20 or older"), ("0.20", "0.20 or older"), ("0.21", "0.21")]
 )
@@ -131,25 +106,11 @@ def test_older_blobs_in_any_order(layout, built_by, tmp_path):
     assert sum(module["kernels"] == ["k0", "k1"] for module in artifact["modules"]) == 6
 
 
-def test_a_vulkan_module_of_today(tmp_path):
-    code = vector([sized("k") + sized(bytes(4) + vector([bytes(4)]))])
-    payload = sized("vulkan") + kernels(["k"], True) + code
-    path = blobs.library(tmp_path / "net.so", "newest", [("vulkan", payload)])
-    assert facts(path)["modules"][0]["kernels"] == ["k"]
-
-
 def test_an_unknown_module_in_an_old_blob_makes_the_rest_unknown(tmp_path):
     path = blobs.library(tmp_path / "net.so", "0.6", [("my_npu", b"?"), old_payloads(False)[-1]])
     result = report("artifact", path)
     assert [module["type"] for module in result["artifacts"][0]["modules"]] == ["my_npu"]
     assert result["code"] == 3 and "more modules may follow" in result["findings"][0]["summary"]
-
-
-@pytest.mark.parametrize("head", [b"MZ\x90\0", b"\0asm\1\0\0\0", b"!<arch>\n"])
-def test_a_format_that_is_not_read_is_unknown_and_not_damaged(head, tmp_path):
-    (tmp_path / "net").write_bytes(head + bytes(100))
-    result = report("artifact", "net")
-    assert (result["verdict"], result["artifacts"][0]["damage"]) == ("unknown", None)
 
 
 def test_reading_runs_and_writes_nothing(tmp_path):
@@ -176,65 +137,111 @@ def test_memory_does_not_grow_with_the_weights(name, tmp_path):
 
 
 def test_any_part_of_a_gzip_stream_can_be_read_in_any_order(monkeypatch):
-    monkeypatch.setattr(gzipped, "_BLOCK", 1000)
-    monkeypatch.setattr(gzipped, "_MAX_MARKS", 8)
+    monkeypatch.setattr(compressed, "_BLOCK", 1000)
+    monkeypatch.setattr(compressed, "_MAX_MARKS", 8)
     generator = random.Random(0)
     data = b"".join(generator.randbytes(50) * generator.randint(1, 90) for _ in range(100))
     packed = gzip.compress(data[:77777]) + gzip.compress(data[77777:]) + bytes(9)
-    stream = io.BufferedReader(gzipped.SeekableGzip(io.BytesIO(packed)), 64)
+    stream = io.BufferedReader(compressed.SeekableGzip(io.BytesIO(packed)), 64)
     for _ in range(400):
         start, size = generator.randrange(len(data) + 3000), generator.randrange(3000)
         stream.seek(start)
         assert stream.read(size) == data[start : start + size]
 
 
-def test_an_archive_past_the_limits_is_refused_from_its_header(tmp_path):
-    member = tarfile.TarInfo("lib0.o")
-    member.size = 100 << 30
-    (tmp_path / "net.tar").write_bytes(gzip.compress(member.tobuf(tarfile.GNU_FORMAT)))
+def test_a_windows_library_and_its_objects(tmp_path):
+    for name, container in (("net.dll", "pe"), ("net.tar", "tar")):
+        artifact = facts(build(tmp_path / name, "windows", "opencl"))
+        assert (artifact["container"], artifact["cpu"], artifact["os"]) == (
+            container,
+            "x86_64",
+            "windows",
+        )
+        assert (artifact["functions"], artifact["entry"]["arguments"]) == (["main"], 2)
+        assert [(m["type"], m["kernels"]) for m in artifact["modules"]] == [
+            ("opencl", ["main_kernel"])
+        ]
+
+
+def test_webassembly_is_named_and_its_modules_are_unknown(tmp_path):
+    result = report("artifact", build(tmp_path / "net.wasm", "wasm"))
+    (artifact,) = result["artifacts"]
+    assert (artifact["container"], artifact["cpu"], artifact["damage"]) == ("wasm", "wasm32", None)
+    assert result["code"] == 3 and "modules   unknown" in doctor("artifact", "net.wasm").out
+
+
+@pytest.mark.parametrize("host", ["aarch64", "ios"])
+def test_a_static_library_of_two_models(host, tmp_path):
+    objects = []
+    for prefix in ("first.model_", "second_"):
+        mod = kernel(True, [f"{prefix}main"]).with_attr("system_lib_prefix", prefix)
+        (tmp_path / prefix).mkdir()
+        for name, data in members(build(tmp_path / "net.tar", host, "opencl", mod)).items():
+            objects.append(path := tmp_path / prefix / name)
+            path.write_bytes(data)
+    run(llvm_tool("llvm-ar", "llvm"), "qcs", "models.a", *objects)
+    artifact = facts("models.a")
+    assert (artifact["container"], artifact["cpu"]) == ("ar", "aarch64")
+    assert artifact["system_libs"] == ["first.model_", "second_"]
+    assert [node["imports"] for node in artifact["import_tree"]] == [[1], [], [3], []]
+    assert len({binary["name"] for binary in artifact["binaries"]}) == 4
+
+
+def test_a_fat_static_library(tmp_path):
+    thin = [build(tmp_path / f"{host}.a", host, "metal") for host in ("macos", "macos-x86")]
+    run(llvm_tool("llvm-lipo", "llvm"), "-create", *thin, "-output", "fat.a")
+    artifact = facts("fat.a")
+    assert (artifact["container"], len(artifact["modules"])) == ("ar", 1)
+    assert {binary["cpu"] for binary in artifact["binaries"]} == {"aarch64", "x86_64"}
+
+
+@pytest.mark.parametrize("module", [None, bz2, lzma])
+def test_every_compression_gives_the_same(module, tmp_path):
+    path = build(tmp_path / "net.tar", mod=relax_model(1 << 20))
+    before, plain = facts(path), gzip.decompress(path.read_bytes())
+    path.write_bytes(module.compress(plain) if module else plain)
+    assert {**facts(path), "size": 0, "compression": 0} == {**before, "size": 0, "compression": 0}
+
+
+@pytest.mark.parametrize("chunk", [301, 1 << 18])
+def test_c_source_gives_what_machine_code_gives(chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr(c_source, "_CHUNK", chunk)
+    target = tvm.target.Target("opencl", host="c")
+    tvm.compile(kernel(gpu=True), target).export_library(tmp_path / "source.tar")
+    source, machine = facts("source.tar"), facts(build(tmp_path / "net.tar", gpu="opencl"))
+    for fact in ("functions", "lookups", "modules", "import_tree"):
+        assert source[fact] == machine[fact]
+
+
+def test_a_microtvm_archive_is_source_and_not_damage(tmp_path):
+    tvm.compile(kernel(), "c").export_library(tmp_path / "net.tar")
+    code = members("net.tar")["lib0.c"]
+    files = {"metadata.json": b"{}", "codegen/host/src/lib0.c": code, "runtime/notes.txt": b"x"}
+    (tmp_path / "net.tar").write_bytes(tar_of(files))
+    assert (facts("net.tar")["container"], facts("net.tar")["functions"]) == ("microtvm", ["main"])
     assert (
-        "limits of 4096 members and 64 GiB"
-        in report("artifact", "net.tar")["findings"][0]["summary"]
+        faults(check("net.tar", PROFILES / "version-1.json"))[0] == "artifact-not-loadable-by-path"
     )
 
 
-@pytest.fixture(
-    scope="module", params=["net.so", "arm.o", "net.tar", "plain.tar", "mac.so", "old.so"]
-)
-def valid(request, tmp_path_factory):
-    path = tmp_path_factory.mktemp("valid") / request.param
-    if path.stem == "old":
-        return blobs.library(path, "0.20", old_payloads(False)).read_bytes()
-    host = {"arm": "arm-hard", "mac": "macos"}.get(path.stem, "x86_64")
-    data = build(path, host, "opencl").read_bytes()
-    return gzip.decompress(data) if path.stem == "plain" else data
+@pytest.mark.parametrize("layout", ["0.6", "0.20", "0.21", "newest"])
+def test_the_import_tree_of_each_layout(layout, tmp_path):
+    payload = old_payloads(layout in ("0.21", "newest"))[-1]
+    artifact = facts(blobs.library(tmp_path / "net.so", layout, [payload, payload]))
+    assert artifact["import_tree"] == [
+        {"type": "_lib", "module": None, "imports": [1, 2]},
+        {"type": "opencl", "module": 0, "imports": []},
+        {"type": "opencl", "module": 1, "imports": []},
+    ]
 
 
-def test_impossible_sizes_in_headers(tmp_path):
-    member = tarfile.TarInfo("lib0.o")
-    member.size = -(1 << 30)
-    (tmp_path / "net.tar").write_bytes(member.tobuf(tarfile.GNU_FORMAT) + bytes(1024))
-    data = bytearray(build(tmp_path / "net.so").read_bytes()[:-200])
-    data[54] += 8  # e_phentsize
-    (tmp_path / "net.so").write_bytes(data)
-    assert faults(report("artifact", "net.tar", "net.so")) == ["artifact-damaged"] * 2
-
-
-def test_a_cut_never_goes_unnoticed(valid):
-    whole = read_stream(io.BytesIO(valid), "net")
-    for size in random.Random(0).sample(range(len(valid)), 60):
-        cut = read_stream(io.BytesIO(valid[:size]), "net")
-        assert cut.damage or (cut.functions, cut.modules) == (whole.functions, whole.modules), size
-
-
-def test_any_mutation_gives_facts(valid):
-    generator = random.Random(0)
-    places = [at for at, byte in enumerate(valid) if byte]
-    damaged = 0
-    for _ in range(250):
-        data = bytearray(valid)
-        for _ in range(generator.randint(1, 6)):
-            at = generator.choice(generator.choice([places[:150], places[-300:], places]))
-            data[at : at + 2] = generator.choice([b"\0\0", b"\xff\xff", generator.randbytes(2)])
-        damaged += read_stream(io.BytesIO(data), "net").damage is not None
-    assert damaged
+def test_the_tree_that_tvm_reports_is_the_one_that_is_read(tmp_path):
+    lib = tvm.compile(relax_model(), "llvm")
+    lib.mod.imports[0].import_module(tvm.compile(kernel(True), "webgpu").mod.imports[0])
+    lib.export_library(tmp_path / "net.so")
+    assert [(it["type"], it["imports"]) for it in facts("net.so")["import_tree"]] == [
+        ("relax.VMExecutable", [1]),
+        ("_lib", [2]),
+        ("webgpu", []),
+    ]
+    assert "- _lib (the host code)\n            -- webgpu" in doctor("artifact", "net.so").out

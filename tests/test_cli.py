@@ -68,7 +68,7 @@ def test_allow_unknown(tmp_path):
     [
         ([], "required"),
         (["artifact", "missing.so"], "cannot read missing.so: No such file"),
-        (["artifact", "."], "is a folder"),
+        (["artifact", "."], "holds no compiled model"),
         (["artifact", "pipe"], "not a regular file"),
         (["check", "net.so"], "--device"),
         (["artifact", "x", "--allow-unknown", "cpu-mismatch"], "did you mean cpu-arch-mismatch?"),

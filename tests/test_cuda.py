@@ -189,7 +189,7 @@ def test_what_cannot_be_read_is_unknown(tmp_path):
     result = check(blobs.cuda_library(tmp_path / "packed.so", packed), device)
     assert (result["code"], [f["id"] for f in result["findings"]]) == (3, ["cuda-version-too-old"])
     result = check(blobs.cuda_library(tmp_path / "noise.so", b"not PTX"), device)
-    assert (result["code"], len(result["findings"])) == (3, 3)
+    assert (result["code"], len(result["findings"])) == (3, 5)
 
 
 def test_a_passive_probe_cannot_know_the_driver(tmp_path):

@@ -195,7 +195,7 @@ build(Path("plain.so"))
 @pytest.mark.parametrize("old", ["artifact", "board"])
 def test_0_25_against_0_27(old, tmp_path):
     """Plain kernels run across this break. Code that makes packed calls loads, then crashes."""
-    older = boards.tvm_0_25_environment()
+    older = boards.release_environment("0.25")
     in_child(PACKED_CALL, tmp_path, older if old == "artifact" else {})
     with boards.native(tmp_path / "board", environment=older if old == "board" else {}) as board:
         assert_works(board, tmp_path / "plain.so")

@@ -21,11 +21,20 @@ def test_a_profile_gives_what_the_live_device_gave(a53, tmp_path):
     assert saved == check(path, a53)["findings"]
 
 
+def within(stored, opened):
+    """Whether all that was stored is there. Keys may have been added, at any depth."""
+    if isinstance(stored, dict):
+        return all(key in opened and within(value, opened[key]) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(opened) and all(map(within, stored, opened))
+    return stored == opened
+
+
 def test_version_1_opens_whole():
     """fixtures/profiles holds a file of each format version. They are never edited."""
     stored = json.loads(SAVED.read_text())["device"]
     (device,) = report("remote", SAVED)["devices"]
-    assert {**stored, "address": str(SAVED)}.items() <= device.items()
+    assert within({**stored, "address": str(SAVED)}, device)
 
 
 def test_a_profile_of_local_is_another_machine(tmp_path):

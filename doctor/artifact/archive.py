@@ -5,76 +5,87 @@ import posixpath
 import tarfile
 from typing import IO
 
-from msgspec.structs import replace
-
-from tvm_doctor.artifact.binary import BINARY_FORMATS, read_binary
+from tvm_doctor.artifact.binary import MAX_MEMBERS, read_member
+from tvm_doctor.artifact.compressed import Restarting, SeekableGzip
 from tvm_doctor.artifact.contents import Contents, Damaged
-from tvm_doctor.artifact.gzipped import SeekableGzip
-from tvm_doctor.artifact.magic import HEAD_SIZE, describe_stranger, recognise
-from tvm_doctor.model.artifact import Binary
+from tvm_doctor.artifact.cursor import Cursor, RandomAccess
+from tvm_doctor.artifact.magic import HEAD_SIZE, recognise
+from tvm_doctor.model.artifact import Damage
 
-MAX_MEMBERS = 4096
 MAX_UNPACKED = 64 << 30
+MAX_RATIO = 100
+ANY_RATIO_UP_TO = {"gzip": 4 << 30, "bzip2": 256 << 20, "xz": 256 << 20}
+"""Real weights hardly compress, but those of a test model can be all zeros."""
+MAX_HEADERS = 16 << 20
 MAX_PADDING = 1 << 20
 
-_SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".a")
+
+class _Headers(RandomAccess):
+    """`tarfile` reads an extended header into memory, whatever size it declares."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._left = stream, MAX_HEADERS
+
+    def read(self, size: int = -1) -> bytes:
+        self._left -= size
+        if size < 0 or self._left < 0:
+            raise Damaged("past-limit", f"has over {MAX_HEADERS >> 20} MiB of headers, the limit")
+        return super().read(size)
+
+    def read_at(self, position: int, most: int) -> bytes:
+        self._stream.seek(position)
+        return self._stream.read(most)
 
 
-def read_archive(file: IO[bytes], kind: str, contents: Contents) -> None:
-    """`kind` is `tar` or `gzip`. Raises `Damaged` if the archive itself is."""
-    stream: IO[bytes] = io.BufferedReader(SeekableGzip(file)) if kind == "gzip" else file
+def read_archive(file: IO[bytes], size: int, kind: str, contents: Contents) -> str:
+    """`kind` is `tar` or a compression. Returns the container, or raises `Damaged`."""
+    stream, limit = file, MAX_UNPACKED
+    if kind != "tar":
+        stream = io.BufferedReader(SeekableGzip(file) if kind == "gzip" else Restarting(file, kind))
+        limit = min(limit, max(ANY_RATIO_UP_TO[kind], MAX_RATIO * size))
     stream.seek(0)
-    head = stream.read(HEAD_SIZE)
-    if recognise(head) != "tar":
+    if recognise(stream.read(HEAD_SIZE)) != "tar":
         raise Damaged("unrecognised", "is compressed, but what it holds is not a tar archive")
-    stream.seek(0)
     try:
-        with tarfile.open(fileobj=stream, mode="r:") as archive:
-            for member in _members(archive, stream):
-                _read_member(archive, member, contents)
-    except (tarfile.TarError, ValueError, OverflowError, MemoryError, OSError) as error:
+        members = {posixpath.normpath(it.name): it for it in _members(stream, limit)}
+    except (tarfile.TarError, ValueError, ArithmeticError, LookupError, RecursionError) as error:
         if "end of data" in str(error):
             raise Damaged("cut-tar", "ends in the middle of a member") from error
         raise Damaged("corrupt", f"is not a valid tar archive ({error})") from error
+    members.pop(".", None)
+
+    firmware = "metadata.json" in members and any(n.startswith("codegen/") for n in members)
+    for name, member in members.items():
+        if firmware and not (name.startswith("codegen/") and name.endswith((".c", ".o"))):
+            continue
+        if not firmware and (member.isdir() or "/" in name):
+            detail = "is a folder or in one; TVM links the top level only"
+            contents.damage = contents.damage or Damage("folder", detail, name)
+        elif not member.isreg() or member.issparse():
+            contents.unread.append(f"{name} is not a plain file, so it was not read")
+        else:
+            start = member.offset_data
+            read_member(Cursor(stream, start, start + member.size), name, contents)
+    return "microtvm" if firmware else "tar"
 
 
-def _members(archive: tarfile.TarFile, stream: IO[bytes]) -> list[tarfile.TarInfo]:
+def _members(stream: IO[bytes], limit: int) -> list[tarfile.TarInfo]:
     """Walk the whole archive first, as `tar` does before the linker sees any of it."""
     members = []
-    for member in archive:
-        members.append(member)
-        if member.size < 0:
-            raise Damaged("corrupt", "has a member of negative size")
-        if len(members) > MAX_MEMBERS or member.offset_data + member.size > MAX_UNPACKED:
-            limits = f"{MAX_MEMBERS} members and {MAX_UNPACKED >> 30} GiB"
-            raise Damaged("corrupt", f"unpacks to more than the limits of {limits}")
-    stream.seek(archive.offset)
-    rest = stream.read(MAX_PADDING)  # reaches gzip's checksum
+    with tarfile.open(fileobj=_Headers(stream), mode="r:") as archive:
+        for member in archive:
+            members.append(member)
+            if member.size < 0:
+                raise Damaged("corrupt", "has a member of negative size")
+            if len(members) > MAX_MEMBERS:
+                raise Damaged("past-limit", f"has over {MAX_MEMBERS} members, the limit")
+            if max(archive.offset, member.offset_data + member.size) > limit:
+                detail = f"unpacks to over {limit >> 20} MiB, the limit for a file of its size"
+                raise Damaged("past-limit", detail)
+        stream.seek(archive.offset)
+    rest = stream.read(MAX_PADDING)  # reaches the checksum of the compressed data
     if rest[: tarfile.BLOCKSIZE].strip(b"\0"):  # tarfile takes a bad header for the end
         if len(rest) < tarfile.BLOCKSIZE:
             raise Damaged("corrupt", "ends in the middle of a member's header")
         raise Damaged("corrupt", "has a member with an invalid header")
     return members
-
-
-def _read_member(archive: tarfile.TarFile, member: tarfile.TarInfo, contents: Contents) -> None:
-    name = posixpath.normpath(member.name)
-    if name == ".":
-        return
-    try:
-        if member.isdir() or "/" in name:
-            raise Damaged("folder", "is a folder or in one; TVM links the top level only")
-        stream = archive.extractfile(member) if member.isreg() else None
-        if stream is None or name.endswith(_SOURCES):
-            contents.unread.append(f"{name} is not an object file, so it was not read")
-            return
-        head = stream.read(HEAD_SIZE)
-        kind = recognise(head)
-        if kind == "appledouble":
-            contents.binaries.append(Binary(name=name, format="appledouble"))
-        elif kind in BINARY_FORMATS:
-            read_binary(stream, member.size, name, kind, contents)
-        elif head:  # the linker accepts an empty file
-            raise Damaged("not-object", *describe_stranger(head))
-    except Damaged as error:
-        contents.damage = contents.damage or replace(error.damage, member=name)

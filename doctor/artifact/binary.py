@@ -1,33 +1,85 @@
-"""Read one binary, be it the artifact itself or a member of an archive."""
+"""Read one file of host code, be it the artifact itself or a member of an archive."""
 
-from typing import IO, Any
+from collections.abc import Callable
+from typing import IO
 
-from tvm_doctor.artifact.contents import Contents, Damaged
-from tvm_doctor.artifact.cursor import Malformed
+from msgspec.structs import replace
+
+from tvm_doctor.artifact.contents import Contents, Damaged, Symbols
+from tvm_doctor.artifact.cursor import Cursor, Malformed
+from tvm_doctor.artifact.magic import HEAD_SIZE, describe_stranger, recognise
 from tvm_doctor.artifact.symbols import interpret
-from tvm_doctor.model.artifact import Binary
+from tvm_doctor.model.binary import Binary
 
-# Formats that are recognised but not read further: what each is called, and its system.
-_NAMED_ONLY: dict[Any, tuple[str, str | None]] = {
-    "pe": ("a Windows library", "windows"),
-    "coff": ("a Windows object", "windows"),
-    "wasm": ("WebAssembly", None),
-}
-BINARY_FORMATS = ("elf", "macho", *_NAMED_ONLY)
+MAX_MEMBERS = 4096
+BINARY_FORMATS = ("elf", "macho", "fat", "pe", "coff", "wasm", "c", "ar")
+
+_C_SOURCES = (".c", ".cc", ".cpp")
+_NOT_OBJECTS = (".cu", ".h", ".a", ".s", ".ll", ".bc")  # the compiler takes them, but we do not
 
 
-def read_binary(stream: IO[bytes], size: int, name: str, kind: Any, contents: Contents) -> None:
+def read_binary(file: Cursor, name: str, kind: str, contents: Contents) -> None:
     """`kind` is one of `BINARY_FORMATS`. Raises `Damaged`."""
-    if kind in _NAMED_ONLY:
-        title, os = _NAMED_ONLY[kind]
-        contents.binaries.append(Binary(name=name, format=kind, os=os))
-        contents.unread.append(f"{name} is {title}, whose contents tvm-doctor does not read")
-        return
-    if kind == "elf":
-        from tvm_doctor.artifact.elf import read_elf as read
-    else:
-        from tvm_doctor.artifact.macho import read_macho as read
     try:
-        interpret(read(stream, size, name, contents), contents)
+        if kind == "wasm":
+            contents.binaries.append(Binary(name=name, format="wasm", cpu="wasm32", bits=32))
+            contents.unread.append(f"{name} is WebAssembly, whose modules tvm-doctor does not read")
+        elif kind == "fat":
+            _read_fat(file, name, contents)
+        elif kind == "ar":
+            from tvm_doctor.artifact.static import static_members
+
+            for member, data in static_members(file, MAX_MEMBERS):
+                read_member(data, member, contents)
+        else:
+            interpret(_reader(kind)(file.as_stream(), file.left, name, contents), contents)
     except Malformed as error:
         raise Damaged("corrupt", f"is corrupt: {error}") from error
+
+
+def _reader(kind: str) -> Callable[[IO[bytes], int, str, Contents], Symbols]:
+    if kind == "elf":
+        from tvm_doctor.artifact.elf.reader import read_elf as read
+    elif kind == "macho":
+        from tvm_doctor.artifact.macho import read_macho as read
+    elif kind == "pe":
+        from tvm_doctor.artifact.pe import read_pe as read
+    elif kind == "coff":
+        from tvm_doctor.artifact.coff import read_coff as read
+    else:
+        from tvm_doctor.artifact.c_source import read_c as read
+    return read
+
+
+def _read_fat(file: Cursor, name: str, contents: Contents) -> None:
+    """The slices are builds of one model, so its functions and modules are the first one's."""
+    from tvm_doctor.artifact.macho import fat_slices
+
+    for index, part in enumerate(fat_slices(file)):
+        kind = recognise(part.peek(HEAD_SIZE))
+        if kind not in ("macho", "ar"):
+            raise Malformed("one of its slices is not Mach-O")
+        found = Contents() if index else contents
+        read_binary(part, name, kind, found)
+        if index:
+            contents.binaries += found.binaries
+            contents.damage = contents.damage or found.damage
+
+
+def read_member(member: Cursor, name: str, contents: Contents) -> None:
+    """Damage to a member is noted, and leaves the others to be read. Archives do not nest."""
+    head = member.peek(HEAD_SIZE)
+    kind = recognise(head)
+    try:
+        if kind == "appledouble":
+            contents.binaries.append(Binary(name=name, format="appledouble"))
+        elif name.endswith(_C_SOURCES):  # the compiler goes by the suffix
+            read_binary(member, name, "c", contents)
+        elif name.endswith(_NOT_OBJECTS) or kind in ("ar", "fat", "bitcode"):
+            contents.unread.append(f"{name} is not an object file, so it was not read")
+        elif kind in BINARY_FORMATS and kind != "c":
+            read_binary(member, name, kind, contents)
+        elif head:  # the linker accepts an empty file
+            raise Damaged("not-object", *describe_stranger(head))
+    except Damaged as error:
+        contents.damage = contents.damage or replace(error.damage, member=name)

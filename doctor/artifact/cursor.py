@@ -1,11 +1,13 @@
 """Bounded reading of the little-endian encoding that TVM serialises with."""
 
+import io
 import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
 MAX_NAME = 1 << 16
 MAX_ITEMS = 1 << 20
+_NO_FILE_REACHES = 1 << 42  # a seek further than this is an error on some file systems
 
 
 class Malformed(Exception):
@@ -41,6 +43,8 @@ class Cursor:
         return ahead.take(size)
 
     def peek(self, most: int) -> bytes:
+        if self.left <= 0 or not 0 <= self.position < _NO_FILE_REACHES:
+            return b""
         self._stream.seek(self.position)
         return self._stream.read(min(most, self.left))
 
@@ -79,3 +83,47 @@ class Cursor:
     def skip_strings(self) -> None:
         for _ in self.items():
             self.sized()
+
+    def as_stream(self) -> IO[bytes]:
+        return io.BufferedReader(_Window(self.copy()))
+
+
+class RandomAccess(io.RawIOBase):
+    """A stream of which any part can be asked for."""
+
+    _position = 0
+
+    def read_at(self, position: int, most: int) -> bytes:
+        raise NotImplementedError
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            raise io.UnsupportedOperation("the stream's end is not known")
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read_at(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class _Window(RandomAccess):
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            return super().seek(self._cursor.left + offset)
+        return super().seek(offset, whence)
+
+    def read_at(self, position: int, most: int) -> bytes:
+        left = self._cursor.left - position
+        return self._cursor.at(position, left).peek(most) if left > 0 else b""

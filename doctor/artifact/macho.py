@@ -11,10 +11,10 @@ from macholib.ptypes import sizeof
 from msgspec.structs import replace
 
 from tvm_doctor.artifact.blob import is_blob_symbol
-from tvm_doctor.artifact.contents import Binding, Contents, Damaged, Symbols
+from tvm_doctor.artifact.contents import ENTRY_NAME, Binding, Code, Contents, Damaged, Symbols
 from tvm_doctor.artifact.cursor import Cursor, Malformed
-from tvm_doctor.artifact.tables import c_string, read_table
-from tvm_doctor.model.artifact import Binary
+from tvm_doctor.artifact.tables import MAX_LIBRARIES, c_string, read_table
+from tvm_doctor.model.binary import Binary, Import
 
 MAX_SLICES = 16
 
@@ -25,7 +25,19 @@ _KINDS: dict[int, Any] = {
     mach_o.MH_DYLIB: "shared",
     mach_o.MH_BUNDLE: "shared",
 }
-_PLATFORMS = {1: "macos", 2: "ios", 3: "tvos", 4: "watchos", 6: "maccatalyst", 7: "ios-simulator"}
+_PLATFORMS = {
+    1: "macos",
+    2: "ios",
+    3: "tvos",
+    4: "watchos",
+    6: "maccatalyst",
+    7: "ios-simulator",
+    8: "tvos-simulator",
+    9: "watchos-simulator",
+    11: "visionos",
+    12: "visionos-simulator",
+}
+_FLAT_LOOKUP = 0xFE  # the library ordinal that `-undefined dynamic_lookup` gives
 _OLD_PLATFORMS = {mach_o.LC_VERSION_MIN_MACOSX: "macos", mach_o.LC_VERSION_MIN_IPHONEOS: "ios"}
 
 
@@ -40,22 +52,19 @@ def _part(file: Cursor, offset: int, size: int) -> Cursor:
     return file.at(offset, size)
 
 
-def read_macho(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
-    """Add each slice to `contents.binaries`, and return the first one's symbols."""
-    file = Cursor(stream, 0, size)
-    if file.peek(1) != b"\xca":
-        return _read_slice(file, name, contents)
+def fat_slices(file: Cursor) -> list[Cursor]:
     table = file.copy()
     header = _parse(table, mach_o.fat_header, ">")
     if not 0 < header.nfat_arch <= MAX_SLICES:  # a Java class has the same magic
         raise Malformed(f"it declares {header.nfat_arch} Mach-O slices")
     layout = mach_o.fat_arch if header.magic == mach_o.FAT_MAGIC else mach_o.fat_arch64
     places = [_parse(table, layout, ">") for _ in range(header.nfat_arch)]
-    slices = [_read_slice(_part(file, at.offset, at.size), name, contents) for at in places]
-    return slices[0]
+    return [_part(file, at.offset, at.size) for at in places]
 
 
-def _read_slice(file: Cursor, name: str, contents: Contents) -> Symbols:
+def read_macho(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
+    """Add one slice to `contents.binaries`, and return its symbols."""
+    file = Cursor(stream, 0, size)
     wide = file.peek(1) == b"\xcf"
     rest = file.copy()
     header = _parse(rest, mach_o.mach_header_64 if wide else mach_o.mach_header)
@@ -70,6 +79,7 @@ def _read_slice(file: Cursor, name: str, contents: Contents) -> Symbols:
 
     commands = _part(file, rest.position - file.position, header.sizeofcmds)
     sections: list[Any] = []
+    libraries, runpath = [], []
     symtab = os = None
     while commands.left:
         command = _parse(commands, mach_o.load_command)
@@ -85,7 +95,17 @@ def _read_slice(file: Cursor, name: str, contents: Contents) -> Symbols:
             os = _PLATFORMS.get(_parse(body, mach_o.build_version_command).platform)
         elif command.cmd in _OLD_PLATFORMS:
             os = _OLD_PLATFORMS[command.cmd]
-    contents.binaries[-1] = replace(binary, os=os)
+            if os == "ios" and binary.cpu in ("x86_64", "i386"):  # no phone has such a CPU
+                os = "ios-simulator"
+        elif command.cmd == mach_o.LC_LOAD_DYLIB:
+            libraries.append(_path(body))
+        elif command.cmd == mach_o.LC_RPATH:
+            runpath.append(_path(body))
+    if max(len(libraries), len(runpath)) > MAX_LIBRARIES:
+        raise Malformed(f"it names over {MAX_LIBRARIES} libraries or folders to search")
+    contents.binaries[-1] = replace(
+        binary, os=os, libraries=tuple(libraries), runpath=tuple(runpath)
+    )
 
     symbols = Symbols()
     symbols.constants = [
@@ -93,13 +113,29 @@ def _read_slice(file: Cursor, name: str, contents: Contents) -> Symbols:
         for s in sections
         if s.sectname.rstrip(b"\0") in (b"__const", b"__cstring")
     ]
+    code = {
+        number: Code(_part(file, s.offset, s.size), s.addr)
+        for number, s in enumerate(sections, 1)
+        if s.sectname.rstrip(b"\0") == b"__text" and binary.cpu != "arm"
+    }
+    symbols.code = list(code.values())[:1]
     if symtab is not None:
-        _read_symbols(file, symtab, "<IBBHQ" if wide else "<IBBHI", sections, symbols)
+        _read_symbols(file, symtab, "<IBBHQ" if wide else "<IBBHI", sections, code, symbols)
     return symbols
 
 
+def _path(body: Cursor) -> str:
+    """The string of a load command. Its offset counts from the command's start."""
+    return c_string(body.peek(8192), max(0, body.copy().unpack("<I")[0] - 8))
+
+
 def _read_symbols(
-    file: Cursor, symtab: Any, layout: str, sections: list[Any], symbols: Symbols
+    file: Cursor,
+    symtab: Any,
+    layout: str,
+    sections: list[Any],
+    code: dict[int, Code],
+    symbols: Symbols,
 ) -> None:
     table = read_table(_part(file, symtab.symoff, symtab.nsyms * struct.calcsize(layout)))
     strings = read_table(_part(file, symtab.stroff, symtab.strsize))
@@ -109,6 +145,10 @@ def _read_symbols(
         name = c_string(strings, at).removeprefix("_")
         if not 0 < number <= len(sections):
             symbols.bindings[name] = "import"
+            # One that is tied to a library was found in it when the file was linked.
+            flat = description >> 8 in (0, _FLAT_LOOKUP) and not description & mach_o.N_WEAK_REF
+            if flat and kind == mach_o.N_EXT and not address:
+                symbols.imports[name] = Import(name, lazy=True)
             continue
         section = sections[number - 1]
         binding: Binding
@@ -119,6 +159,14 @@ def _read_symbols(
         else:
             binding = "data"
         symbols.bindings[name] = binding
-        if binding == "data" and is_blob_symbol(name):
-            symbols.blobs[name] = _part(file, section.offset, section.size)
-            symbols.blobs[name].take(address - section.addr)
+        if number in code and (binding == "function" or address not in code[number].starts):
+            code[number].starts[address] = name
+        if binding == "alias":  # TVM's half-float helpers; what calls them has the same needs
+            symbols.unused.add(name)
+        elif binding == "data" and (is_blob_symbol(name) or name == ENTRY_NAME):
+            data = _part(file, section.offset, section.size)
+            data.take(address - section.addr)
+            if name == ENTRY_NAME:
+                symbols.entry_name = data
+            else:
+                symbols.blobs[name] = data

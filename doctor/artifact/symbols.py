@@ -1,19 +1,23 @@
 """What a binary's symbols say about the TVM code in it."""
 
 import re
-from collections.abc import Iterator
 
-from tvm_doctor.artifact.blob import read_blob
+from msgspec.structs import replace
+
+from tvm_doctor.artifact.blob import BLOB_SYMBOLS, read_blob
+from tvm_doctor.artifact.code.scan import scan
 from tvm_doctor.artifact.contents import Contents, Symbols
-from tvm_doctor.artifact.cursor import Cursor
-from tvm_doctor.model.artifact import SET_DEVICE
+from tvm_doctor.artifact.strings import Strings
+from tvm_doctor.artifact.tables import c_string
 from tvm_doctor.model.releases import Releases
 
+LOOKUP = ".tvm_func."
+
 _FUNCTION = "__tvm_ffi_"
-_LOOKUP = ".tvm_func."
 _CALLS = ("__TVMFFIFunctionCall", "__TVMFuncCall", "TVMFFIFunctionCall", "TVMFuncCall")
-_CHUNK = 1 << 20
-_LONGEST_NAME = 1024
+_CONTEXTS = ("__tvm_module_ctx", "__tvm_ffi_library_ctx", "__tvm_ffi__library_ctx")
+_REGISTERS = ("TVMBackendRegisterSystemLibSymbol", "TVMFFIEnvModRegisterSystemLibSymbol")
+_RUNTIME = ("TVMBackendAllocWorkspace", "TVMFFIFunctionCall", "TVMFuncCall")
 
 # Symbols that only some releases write, the most telling first: all of a row's must be there.
 # Unused ones are left out of a file, so any may be absent. A system library has them behind its
@@ -30,18 +34,56 @@ _GENERATIONS = (
 
 
 def interpret(symbols: Symbols, contents: Contents) -> None:
-    """Add a binary's generation, functions, lookups and imported modules to `contents`."""
-    built_by = _generation(symbols)
-    if built_by is None:
+    """Add all that the last of `contents.binaries` holds and needs to `contents`."""
+    bindings = symbols.bindings
+    contents.exports.update(n for n, kind in bindings.items() if kind not in ("local", "import"))
+    for name, used in symbols.imports.items():
+        if not used.lazy or name not in contents.imports:
+            contents.imports[name] = used
+    if contents.names_only:
         return
-    contents.built_by.append(built_by)
-    contents.functions += _functions(symbols, prefixed=built_by.oldest >= (0, 22))
-    lookups = [name.removeprefix(_LOOKUP) for name in symbols.bindings if name.startswith(_LOOKUP)]
+
+    built_by, functions = _generation(symbols), []
+    if built_by is not None:
+        contents.built_by.append(built_by)
+        prefix = _FUNCTION if built_by.oldest >= (0, 22) else ""
+        functions = _functions(symbols, prefix)
+        _read_tvm(symbols, [name.removeprefix(prefix) for name in functions], contents)
+    symbols.unused = {name for name in symbols.unused if not name.startswith("__tvm")}
+    # A function written by hand lacks the messages with which TVM's refuse wrong arguments.
+    binary, generated = contents.binaries[-1], functions if contents.entry else []
+    contents.binaries[-1] = replace(binary, **scan(binary, symbols, generated))
+
+
+def is_runtime(contents: Contents) -> bool:
+    """TVM's own libraries have its symbols too."""
+    return not contents.exports.isdisjoint(_RUNTIME) and not contents.modules
+
+
+def _read_tvm(symbols: Symbols, functions: list[str], contents: Contents) -> None:
+    bindings = symbols.bindings
+    contents.functions += functions
+    lookups = [name.removeprefix(LOOKUP) for name in bindings if name.startswith(LOOKUP)]
     contents.lookups += lookups
-    if not lookups and not symbols.blobs and any(call in symbols.bindings for call in _CALLS):
-        contents.likely_lookups += _likely_lookups(symbols)
+    if any(bindings.get(name) in ("import", "local") for name in _REGISTERS):
+        contents.system_libs += _prefixes(symbols)
+
+    strings = Strings(symbols)
+    if functions and contents.entry is None:
+        named = c_string(symbols.entry_name.peek(1024), 0) if symbols.entry_name else "main"
+        contents.entry = strings.signature(named if named in functions else functions[0])
+    if not lookups and any(call in bindings for call in _CALLS):
+        contents.lookups += strings.library_calls()
+        contents.likely_kernels += strings.launches()
+        contents.possible_lookups += strings.other_names()
     for name, blob in symbols.blobs.items():
         read_blob(blob.copy(), name, contents)
+
+
+def _prefixes(symbols: Symbols) -> list[str]:
+    markers = (*BLOB_SYMBOLS, *_CONTEXTS)
+    names = (name for name in symbols.bindings if name.endswith(markers))
+    return [n.removesuffix(mark) for n in names for mark in markers if n.endswith(mark)] or [""]
 
 
 def _generation(symbols: Symbols) -> Releases | None:
@@ -52,30 +94,12 @@ def _generation(symbols: Symbols) -> Releases | None:
     return None
 
 
-def _functions(symbols: Symbols, prefixed: bool) -> list[str]:
-    exported = [name for name, kind in symbols.bindings.items() if kind == "function"]
-    if not prefixed:
-        return sorted(name for name in exported if not name.startswith("_"))
+def _functions(symbols: Symbols, prefix: str) -> list[str]:
+    """The symbols of the functions that TVM can call."""
+
+    def exported(binding: str) -> list[str]:
+        names = (name for name, kind in symbols.bindings.items() if kind == binding)
+        return sorted(n for n in names if n.startswith(prefix) and not n.startswith(f"{prefix}_"))
+
     # The entry point `main` is a weak alias of another function, unless it is the only one.
-    exported = [name for name in exported if name.startswith(_FUNCTION)] or [
-        name for name, kind in symbols.bindings.items() if kind == "alias"
-    ]
-    names = (name.removeprefix(_FUNCTION) for name in exported if name.startswith(_FUNCTION))
-    return sorted(name for name in names if not name.startswith("_"))
-
-
-def _likely_lookups(symbols: Symbols) -> list[str]:
-    """In a stripped file, or one from an early release, the names survive only as strings."""
-    strings = [name for part in symbols.constants for name in _launch_strings(part.copy())]
-    return strings if SET_DEVICE in strings else []
-
-
-def _launch_strings(part: Cursor) -> Iterator[str]:
-    carried = b""  # the start of a name that the last chunk cut in two
-    while part.left:
-        chunk = carried + part.read(min(_CHUNK, part.left))
-        for match in re.finditer(rb"(?:_kernel_?\d*|__tvm_set_device)\0", chunk):
-            if match.end() > len(carried):
-                before = chunk[max(0, match.start() - _LONGEST_NAME) : match.end() - 1]
-                yield re.split(rb"\W", before)[-1].decode()
-        carried = chunk[-_LONGEST_NAME:]
+    return exported("function") or (exported("alias") if prefix else [])

@@ -1,9 +1,10 @@
-"""Symbol and string tables, the only parts of a binary that are read into memory whole."""
+"""Tables and code: the only parts of a file that are read into memory whole."""
 
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 
 MAX_TABLE = 256 << 20
 MAX_SYMBOL = 4096
+MAX_LIBRARIES = 256
 
 
 def read_table(table: Cursor) -> bytes:

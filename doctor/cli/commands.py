@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from tvm_doctor.artifact.reader import read_artifact
+from tvm_doctor.artifact.paths import read_paths
 from tvm_doctor.device.access import Access
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.profile import save_profile
@@ -68,15 +68,15 @@ def _access(args: Namespace) -> Access:
 
 
 def _artifact(args: Namespace, registry: Registry) -> Report:
-    return diagnose(registry, args.files, [], Access())
+    return diagnose(registry, args.files, [], Access(), args.system_lib)
 
 
 def _check(args: Namespace, registry: Registry) -> Report:
-    return diagnose(registry, args.files, args.device, _access(args))
+    return diagnose(registry, args.files, args.device, _access(args), args.system_lib)
 
 
 def _remote(args: Namespace, registry: Registry) -> Report:
-    needs = Needs([read_artifact(path) for path in args.artifacts], slow_answers=bool(args.save))
+    needs = Needs(read_paths(args.artifacts), "save" if args.save else "check")
     report = survey(registry, [args.device], _access(args), needs)
     if args.save:
         probed = [device for device in report.devices if not device.unprobed]

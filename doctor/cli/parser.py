@@ -46,6 +46,19 @@ def _key(text: str) -> str:
     return text
 
 
+def _add_files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="code or weights from TVM, or a folder of them"
+    )
+    parser.add_argument(
+        "--system-lib",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the `model_lib` under which an app will ask for the code; may repeat",
+    )
+
+
 def _add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text", help="default: text")
 
@@ -103,7 +116,7 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     artifact = command("artifact", "show what a compiled file is and holds", "net.so")
-    artifact.add_argument("files", nargs="+", metavar="FILE", help="a .so, .tar or .o from TVM")
+    _add_files(artifact)
     _add_verdict(artifact)
 
     remote = command(
@@ -125,7 +138,7 @@ def build_parser() -> argparse.ArgumentParser:
     check = command(
         "check", "check every file against every device", "net.tar --device jetson:9090"
     )
-    check.add_argument("files", nargs="+", metavar="FILE", help="a .so, .tar or .o from TVM")
+    _add_files(check)
     _add_devices(check, _DEVICE)
     _add_access(check)
     _add_verdict(check)

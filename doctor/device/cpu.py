@@ -1,6 +1,7 @@
 """The CPU's model and features, from the native probe. Features have Linux's names."""
 
 import re
+from typing import Any
 
 from tvm_doctor.device.native import Records
 from tvm_doctor.model.fact import Unknown
@@ -22,28 +23,35 @@ _X86 = {
     "cpuid.1.edx": "25:sse sse2",
     "cpuid.1.ecx": "pni pclmulqdq 9:ssse3 12:fma cx16 19:sse4_1 sse4_2 22:movbe popcnt 25:aes "
     "xsave 28:avx f16c",
-    "cpuid.7.ebx": "3:bmi1 5:avx2 8:bmi2 16:avx512f avx512dq 19:adx 21:avx512ifma 28:avx512cd "
-    "sha_ni avx512bw avx512vl",
-    "cpuid.7.ecx": "1:avx512vbmi 6:avx512_vbmi2 8:gfni 11:avx512_vnni avx512_bitalg "
+    "cpuid.7.ebx": "3:bmi1 5:avx2 8:bmi2 16:avx512f avx512dq 19:adx 21:avx512ifma 26:avx512pf "
+    "avx512er avx512cd sha_ni avx512bw avx512vl",
+    "cpuid.7.ecx": "1:avx512vbmi 6:avx512_vbmi2 8:gfni vaes vpclmulqdq avx512_vnni avx512_bitalg "
     "14:avx512_vpopcntdq",
-    "cpuid.7.edx": "23:avx512_fp16",
-    "cpuid.e1.ecx": "lahf_lm 5:abm sse4a",
+    "cpuid.7.edx": "8:avx512_vp2intersect 22:amx_bf16 avx512_fp16 amx_tile amx_int8",
+    "cpuid.7.1.eax": "4:avx_vnni avx512_bf16 23:avx_ifma",
+    "cpuid.7.1.edx": "4:avx_vnni_int8 avx_ne_convert 10:avx_vnni_int16",
+    "cpuid.e1.ecx": "lahf_lm 5:abm sse4a 11:xop 16:fma4 21:tbm",
 }
 _FEATURES = {
     "x86_64": _X86,
     "i386": _X86,
     "aarch64": {
         "hwcap": "fp asimd 3:aes pmull sha1 sha2 crc32 atomics fphp asimdhp 12:asimdrdm jscvt fcma "
-        "lrcpc dcpop sha3 sm3 sm4 asimddp sha512 sve asimdfhm 26:ilrcpc flagm",
-        "hwcap2": "1:sve2 7:flagm2 frint svei8mm svef32mm svef64mm svebf16 i8mm bf16 23:sme",
+        "lrcpc dcpop sha3 sm3 sm4 asimddp sha512 sve asimdfhm 26:ilrcpc flagm 30:paca",
+        "hwcap2": "1:sve2 7:flagm2 frint svei8mm svef32mm svef64mm svebf16 i8mm bf16 23:sme "
+        "34:cssc 36:sve2p1 sme2 43:mops",
     },
     "arm": {
         "hwcap": "1:half thumb 6:vfp edsp 12:neon vfpv3 vfpv3d16 16:vfpv4 idiva idivt vfpd32",
         "hwcap2": "aes pmull sha1 sha2 crc32",
     },
-    "riscv64": {"hwcap": "a 2:c d 5:f 8:i 12:m 21:v"},
+    "riscv64": {"hwcap": "a 2:c d 5:f 8:i 12:m"},
 }
-_XCR0_AVX, _XCR0_AVX512 = 0x06, 0xE6
+_SAVED_STATE = {
+    0x06: ("avx", "fma", "f16c", "vaes", "vpclmulqdq", "xop"),
+    0xE6: ("avx512",),
+    0x60000: ("amx",),
+}
 
 # Arm's own cores, by the part number in MIDR.
 _ARM_PARTS = {
@@ -69,24 +77,26 @@ _ARM_PARTS = {
 }
 
 
-def cpu_features(records: Records) -> tuple[str, ...] | Unknown:
-    words = {
-        names: word
-        for key, names in _FEATURES.get(records.text("cpu") or "", {}).items()
-        if (word := records.number(key)) is not None
+def cpu_features(records: Records) -> dict[str, Any]:
+    """The fields `cpu_features` and `cpu_lacks`."""
+    table = _FEATURES.get(records.text("cpu") or "", {})
+    if all(records.number(key) is None for key in table):
+        return {"cpu_features": records.why_not("process")}
+    has = {
+        name: bool((records.number(key) or 0) >> bit & 1)  # an old CPU has no such word
+        for key, names in table.items()
+        for bit, name in _bits(names).items()
     }
-    if not words:
-        return records.why_not("process")
-    found = [
-        n for names, word in words.items() for bit, n in _bits(names).items() if word >> bit & 1
-    ]
     # x86 vector instructions also need the system to save their registers.
     saved = records.number("xcr0") or 0
-    if saved & _XCR0_AVX512 != _XCR0_AVX512:
-        found = [name for name in found if not name.startswith("avx512")]
-    if saved & _XCR0_AVX != _XCR0_AVX:
-        found = [name for name in found if not name.startswith(("avx", "fma", "f16c"))]
-    return tuple(found)
+    for needed, prefixes in _SAVED_STATE.items():
+        if saved & needed != needed:
+            has |= {name: False for name in has if name.startswith(prefixes)}
+    has |= dict.fromkeys(records.all("has"), True) | dict.fromkeys(records.all("lacks"), False)
+    return {
+        "cpu_features": tuple(name for name in has if has[name]),
+        "cpu_lacks": tuple(name for name in has if not has[name]),
+    }
 
 
 def cpu_model(records: Records) -> str | Unknown:

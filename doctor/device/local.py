@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tvm_doctor.device.child import Child, ChildError, start_child
-from tvm_doctor.device.transport import Answer, Raised
+from tvm_doctor.device.transport import Answer, Device, Raised
 from tvm_doctor.model.errors import UsageError
 from tvm_doctor.model.fact import FactMissing
 
@@ -50,8 +50,13 @@ class LocalTransport:
             raise FactMissing(answer.message)
         return dict(answer)
 
-    def call(self, name: str, *arguments: str | int) -> Answer:
-        answer: Answer = self._ask("call", name=name, arguments=arguments)
+    def function_names(self) -> list[str] | None:
+        names = self._ask("function_names")
+        return None if isinstance(names, Raised) else list(names)
+
+    def call(self, name: str, *arguments: str | int | Device) -> Answer:
+        plain = [[it.type, it.index] if isinstance(it, Device) else it for it in arguments]
+        answer: Answer = self._ask("call", name=name, arguments=plain)
         return answer
 
     def device_attributes(self, queries: Sequence[tuple[int, int, int]]) -> list[Answer]:
@@ -65,9 +70,12 @@ class LocalTransport:
         except OSError:
             return None
 
-    def load(self, name: str, data: bytes) -> Raised | None:
-        path = os.path.join(self._child.folder, name)
-        with open(path, "wb") as file:
+    def upload(self, name: str, data: bytes) -> None:
+        with open(os.path.join(self._child.folder, name), "wb") as file:
             file.write(data)
+
+    def load(self, name: str, data: bytes) -> Raised | None:
+        self.upload(name, data)
+        path = os.path.join(self._child.folder, name)
         answer = self._ask("load_library" if name.endswith(".so") else "load_module", path=path)
         return answer if isinstance(answer, Raised) else None

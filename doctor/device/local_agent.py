@@ -19,10 +19,18 @@ def registered(names: list[str]) -> dict[str, bool]:
     return {name: tvm.get_global_func(name, True) is not None for name in names}
 
 
+def function_names() -> list[str]:
+    import tvm
+
+    lister = tvm.get_global_func("ffi.FunctionListGlobalNamesFunctor")()
+    return [str(lister(index)) for index in range(lister(-1))]
+
+
 def call(name: str, arguments: list[Any]) -> int | str | None:
     import tvm
 
-    result = tvm.get_global_func(name)(*arguments)
+    values = [tvm.device(*it) if isinstance(it, list) else it for it in arguments]
+    result = tvm.get_global_func(name)(*values)
     return result if isinstance(result, (int, str)) else None
 
 

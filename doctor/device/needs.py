@@ -1,6 +1,7 @@
 """What one probe session must ask beyond the common questions."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,10 +10,16 @@ from tvm_doctor.model.artifact import ArtifactFacts
 
 class Needs(Struct, frozen=True):
     artifacts: Sequence[ArtifactFacts] = ()
-    slow_answers: bool = False
-    """Also ask what takes seconds and what no artifact at hand needs, as for a profile."""
+    purpose: Literal["check", "run", "save"] = "check"
+    """`run` and `save` also ask, slowly, what an artifact that is not at hand yet may need."""
 
     @property
     def cuda_compiler(self) -> bool:
         modules = (module for artifact in self.artifacts for module in artifact.modules)
-        return self.slow_answers or any(module.format == "cuda" for module in modules)
+        return self.purpose != "check" or any(module.format == "cuda" for module in modules)
+
+    @property
+    def archive_kinds(self) -> list[str]:
+        if self.purpose == "save":
+            return ["plain", "bzip2", "xz", "c"]
+        return sorted({kind for artifact in self.artifacts for kind in artifact.archive_kinds})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tvm_doctor.device import gpus, toolchain
+from tvm_doctor.device import gpus, loader, toolchain
 from tvm_doctor.device.native import Records, run_native_probe
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.runtime import runtime_facts
@@ -22,17 +22,23 @@ def probe(transport: Transport, needs: Needs, passive: bool) -> dict[str, Any]:
         facts = dict.fromkeys(("tar_error", "object_error"), Unknown(_PASSIVE))
     else:
         # Before the runtime opens a GPU: a process forked after that could not ask the driver.
-        records = run_native_probe(transport, fetch_binary(transport, "/bin/sh"))
+        records = run_native_probe(
+            transport, fetch_binary(transport, "/bin/sh"), loader.questions(needs)
+        )
         facts = toolchain.link_facts(transport)
     facts |= system_facts(transport, records)
     facts |= toolchain.compiler_facts(records)
     facts["drivers"] = gpus.drivers(records)
+    facts["loader"] = loader.answers(records)
     try:
-        facts |= runtime_facts(transport, records, needs.artifacts)
+        facts |= runtime_facts(transport, records, needs)
     except FactMissing as missing:
         about_tvm = ("tvm_version", "runtime_library", "backends", "gpus", "cuda_source_error")
         return facts | dict.fromkeys(about_tvm, Unknown(str(missing)))
-    facts["gpus"] = gpus.runtime_gpus(transport, facts["backends"])
+    facts["gpus"] = gpus.runtime_gpus(transport, facts["backends"], facts["drivers"])
+    if not passive:
+        tvm = Releases.parse(facts["tvm_version"])
+        facts["archive_errors"] = toolchain.archive_errors(transport, needs.archive_kinds, tvm)
     facts["cuda_source_error"] = _cuda_source_error(transport, facts, needs, passive)
     return facts
 

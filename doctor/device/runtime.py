@@ -1,13 +1,13 @@
 """The TVM runtime: its release, its backends and its global functions."""
 
 import posixpath
-from collections.abc import Iterable
 from typing import Any
 
 from tvm_doctor.device.native import Records
+from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.transport import Transport
-from tvm_doctor.model.artifact import ArtifactFacts
-from tvm_doctor.model.device import CUDA_COMPILE_HOOK, loader_name
+from tvm_doctor.model.artifact import BARE_KERNELS
+from tvm_doctor.model.device import CUDA_COMPILE_HOOK, GRAPH_EXECUTORS, loader_name
 from tvm_doctor.model.platforms import BACKEND_OF_MODULE, BACKENDS
 from tvm_doctor.model.releases import Releases
 
@@ -33,11 +33,11 @@ _MODULE_TYPES = (
     *("static_library", "tensorrt", "clml", "coreml", "nnapi", "arm_compute_lib", "hexagon"),
     *("cublas_json", "cudnn_json", "dnnl_json", "hipblas_json", "bnns_json"),
 )
+_LISTED_PREFIXES = ("vm.builtin.", "tvm.contrib.", "runtime.", "tvm.graph_", "mlc.", "flashinfer.")
+"""A profile holds every function in these namespaces, which are those that artifacts call."""
 
 
-def runtime_facts(
-    transport: Transport, records: Records, artifacts: Iterable[ArtifactFacts]
-) -> dict[str, Any]:
+def runtime_facts(transport: Transport, records: Records, needs: Needs) -> dict[str, Any]:
     """Raises `FactMissing` if the device has no TVM."""
     device_apis = {f"device_api.{backend}": backend for backend in ("cpu", *BACKENDS)}
     device_apis["device_api.gpu"] = "cuda"  # up to 0.7
@@ -45,10 +45,14 @@ def runtime_facts(
     tvm = _releases(functions, records.number("old_lookup"))
 
     wanted = [loader_name(module_type, tvm) for module_type in _MODULE_TYPES]
-    for artifact in artifacts:
+    wanted += [loader_name(suffix, tvm, from_file=True) for suffix in BARE_KERNELS]
+    for artifact in needs.artifacts:
         wanted += [loader_name(module.type, tvm) for module in artifact.modules]
-        wanted += artifact.lost_kernels
+        wanted += [*artifact.lost_kernels, *artifact.global_calls, *artifact.possible_lookups]
+        wanted += GRAPH_EXECUTORS if artifact.deployment else ()
     functions |= transport.registered(wanted)
+    names = transport.function_names() if needs.purpose == "save" else None
+    functions |= {name: True for name in sorted(names or ()) if name.startswith(_LISTED_PREFIXES)}
 
     backends = tuple(dict.fromkeys(it for api, it in device_apis.items() if functions[api]))
     errors = (line.partition(" ") for line in records.all("backend_library"))
@@ -58,6 +62,7 @@ def runtime_facts(
     return {
         "tvm_version": str(tvm),
         "functions": functions,
+        "listed_prefixes": _LISTED_PREFIXES if names else (),
         "backends": backends,
         "unloaded_backends": {
             name: error or None for name, _, error in errors if name not in backends

@@ -2,6 +2,7 @@
 
 import io
 import os
+from typing import Any
 
 SCRATCH_PREFIX = "tvm_doctor_"
 
@@ -11,12 +12,12 @@ def scratch_name(suffix: str) -> str:
     return SCRATCH_PREFIX + os.urandom(6).hex() + suffix
 
 
-def source_tar(name: str, source: bytes) -> bytes:
-    """A gzipped tar, as `export_library` writes them, that holds `source` as NAME.c."""
+def source_tar(name: str, source: bytes, mode: Any = "w:gz") -> bytes:
+    """A tar that holds `source` as NAME.c. Those that `export_library` writes are gzipped."""
     import tarfile
 
     data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+    with tarfile.open(fileobj=data, mode=mode) as archive:
         member = tarfile.TarInfo(f"{name}.c")
         member.size = len(source)
         archive.addfile(member, io.BytesIO(source))

@@ -4,11 +4,12 @@ import io
 import re
 from typing import Any
 
+from tvm_doctor.artifact.contents import Contents
 from tvm_doctor.artifact.reader import read_stream
 from tvm_doctor.device.cpu import cpu_features, cpu_model
 from tvm_doctor.device.native import Records
 from tvm_doctor.device.transport import Transport
-from tvm_doctor.model.artifact import Binary
+from tvm_doctor.model.binary import Binary
 from tvm_doctor.model.fact import FactMissing, Unknown
 from tvm_doctor.model.target import triple_of
 
@@ -32,7 +33,7 @@ _CPU_BY_TRIPLE = {
 
 def fetch_binary(transport: Transport, path: str) -> Binary | None:
     data = transport.download(path)
-    binaries = read_stream(io.BytesIO(data), path).binaries if data else ()
+    binaries = read_stream(io.BytesIO(data or b""), path, Contents(names_only=True)).binaries
     return binaries[0] if binaries else None
 
 
@@ -53,9 +54,18 @@ def system_facts(transport: Transport, records: Records) -> dict[str, Any]:
         **facts,
         "system": name[1] if name else Unknown("the device has no /etc/os-release"),
         "cpu_model": cpu_model(records),
-        "cpu_features": cpu_features(records),
+        **cpu_features(records),
+        "memory": _memory(records) or unknown,
         "cores": records.number("cores") or unknown,
     }
+
+
+def _memory(records: Records) -> int | None:
+    """All the RAM, or the limit of the process's container. What is free would go stale."""
+    total = re.search(r"^MemTotal: +(\d{1,15}) kB", records.text("meminfo") or "", re.MULTILINE)
+    limits = (it.strip() for it in records.all("memory_limit"))
+    numbers = (int(it) for it in limits if it.isdecimal() and len(it) <= 20)
+    return min([int(total[1]) << 10, *numbers]) if total else None
 
 
 def _first_match(table: dict[str, str], text: str) -> str | None:

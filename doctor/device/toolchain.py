@@ -1,6 +1,7 @@
 """Whether a device can build what it is sent. We have it try, and keep what it says."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from tvm_doctor.device.native import Records
@@ -8,8 +9,10 @@ from tvm_doctor.device.scratch import SCRATCH_PREFIX, scratch_name, source_tar
 from tvm_doctor.device.transport import Answer, Raised, Transport
 from tvm_doctor.model.device import CUDA_COMPILE_HOOK
 from tvm_doctor.model.fact import FactMissing, Unknown
+from tvm_doctor.model.releases import Releases
 
 _CUDA_SOURCE = 'extern "C" __global__ void tvm_doctor_kernel() {}\n'
+_TAR_MODES = {"plain": "w", "bzip2": "w:bz2", "xz": "w:xz", "c": "w:gz"}
 _WRAPPERS = ("Compilation error", "Tar error", "Command line", "Traceback", "extern ")
 
 
@@ -37,6 +40,19 @@ def link_facts(transport: Transport) -> dict[str, Any]:
     except FactMissing as missing:
         return dict.fromkeys(("tar_error", "object_error"), Unknown(str(missing)))
     return {"tar_error": tar_error, "object_error": object_error}
+
+
+def archive_errors(
+    transport: Transport, kinds: Iterable[str], tvm: Releases
+) -> dict[str, str | None]:
+    """`tar` needs other programs for other compressions, and TVM's C needs TVM's headers."""
+    header = "tvm/runtime/c_runtime_api.h" if tvm.before((0, 21)) else "tvm/ffi/c_api.h"
+    errors = {}
+    for kind in kinds:
+        name, source = scratch_name(".tar"), f'#include "{header}"\n' * (kind == "c")
+        data = source_tar(name, f"{source}int tvm_doctor;\n".encode(), _TAR_MODES[kind])
+        errors[kind] = _message(transport.load(name, data))
+    return errors
 
 
 def cuda_source_error(transport: Transport) -> str | None:

@@ -12,6 +12,13 @@ class Raised(Struct, frozen=True):
     message: str
 
 
+class Device(Struct, frozen=True):
+    """One of the runtime's devices, by DLPack's number for its type."""
+
+    type: int
+    index: int
+
+
 Answer = int | float | str | bytes | Raised | None
 
 
@@ -21,7 +28,10 @@ class Transport(Protocol):
     def registered(self, names: Sequence[str]) -> dict[str, bool]:
         """Whether the runtime has each global function."""
 
-    def call(self, name: str, *arguments: str) -> Answer:
+    def function_names(self) -> list[str] | None:
+        """The name of every global function, if the runtime can list them."""
+
+    def call(self, name: str, *arguments: str | Device) -> Answer:
         """Call a global function."""
 
     def device_attributes(self, queries: Sequence[tuple[int, int, int]]) -> list[Answer]:
@@ -30,5 +40,8 @@ class Transport(Protocol):
     def download(self, path: str) -> bytes | None:
         """A file's bytes. A relative path is in the folder that `load` writes to."""
 
+    def upload(self, name: str, data: bytes) -> None:
+        """Put a file in a scratch folder."""
+
     def load(self, name: str, data: bytes) -> Raised | None:
-        """Put a file in a scratch folder and load it into the runtime's process."""
+        """Upload a file, and load it into the runtime's process."""

@@ -2,18 +2,22 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
+from tvm_doctor.model.binary import ANY_FEATURE, Binary, Import, InstructionUse
 from tvm_doctor.model.fact import FactMissing, Unknown
-from tvm_doctor.model.platforms import BACKEND_OF_MODULE
+from tvm_doctor.model.module import Module, TreeNode
 from tvm_doctor.model.releases import ReleasesText
-from tvm_doctor.model.text import Dotted
+from tvm_doctor.model.weights import Deployment, Weights
 
 SET_DEVICE = "__tvm_set_device"
 """The packed function that host code calls before it launches a kernel."""
 KERNEL_NAME = re.compile(r"_kernel_?\d*$")
+BARE_KERNELS = ("ptx", "cubin", "fatbin", "cl", "hsaco")
+"""Containers that hold one module's kernels, and no host code."""
 
 DamageKind = Literal[
     "unrecognised",  # empty, or no format that TVM writes
@@ -27,6 +31,7 @@ DamageKind = Literal[
     "not-object",  # an archive member that the linker cannot take
     "folder",
     "corrupt",
+    "past-limit",  # larger than the reader takes on
 ]
 Content = Literal["lfs-pointer", "zeros"]
 
@@ -40,76 +45,72 @@ class Damage(Struct, frozen=True):
     """What stands in place of the code, where that changes the error or the fix."""
 
 
-class Binary(Struct, frozen=True, kw_only=True):
-    """One file of host code: the artifact itself, an archive member or a Mach-O slice."""
+class Signature(Struct, frozen=True):
+    """What a function takes, as far as its own error messages tell."""
+
+    function: str
+    arguments: int
+    text: str | None = None
+
+
+class Companion(Struct, frozen=True):
+    """A library beside the artifact, where the artifact's `$ORIGIN` run path finds it."""
 
     name: str
-    format: Literal["elf", "macho", "pe", "coff", "wasm", "appledouble"]
-    kind: Literal["shared", "object", "executable"] | None = None
-    cpu: str | None = None
-    bits: int | None = None
-    elf_machine: int | None = None
-    os: str | None = None
-    """None where the file does not say, as in an ELF object."""
-    float_abi: str | None = None
-    """`hard` or `soft` on 32-bit Arm; `soft`, `single`, `double` or `quad` on RISC-V."""
-    libraries: tuple[str, ...] = ()
-    interpreter: str | None = None
+    defines: tuple[str, ...] = ()
+    """Those of the artifact's imports that it exports."""
 
 
-class CudaCode(Struct, frozen=True):
-    """One image that the CUDA driver can be given."""
+class WantedLib(Struct, frozen=True):
+    """A system library that an app will ask for."""
 
-    kind: Literal["ptx", "cubin"]
-    sm: int
-    suffix: str = ""
-    """`a` for code tied to one GPU, `f` for code tied to a family."""
-    version: Dotted | Unknown = Unknown("the image does not record its version")
-    """The PTX `.version`, or the CUDA toolkit that built the cubin."""
+    name: str
+    source: str
+    """The settings file or the option that names it."""
 
     @property
-    def arch(self) -> str:
-        return f"sm_{self.sm}{self.suffix}"
-
-
-class Module(Struct, frozen=True):
-    """An imported module, stored in the artifact's blob."""
-
-    type: str
-    format: str | None = None
-    kernels: tuple[str, ...] = ()
-    functions: tuple[str, ...] = ()
-    """The model's functions, for an executor."""
-    cuda: tuple[CudaCode, ...] = ()
-    unread: str | None = None
-    """Why the payload could not be read, if so."""
-
-    @property
-    def backend(self) -> str | None:
-        return BACKEND_OF_MODULE.get(self.type)
+    def prefix(self) -> str:
+        """MLC LLM's rule."""
+        return self.name.replace("-", "_") + "_"
 
 
 class ArtifactFacts(Struct, frozen=True, kw_only=True):
     path: str
     size: int
     container: str
+    compression: Literal["gzip", "bzip2", "xz"] | None = None
     cpu: str | Unknown
     os: str | Unknown
     float_abi: str | None = None
     built_by: ReleasesText | Unknown = Unknown("the file has no TVM symbols")
     """The releases whose runtimes use the same symbols as this file."""
     binaries: tuple[Binary, ...] = ()
+    imports: tuple[Import, ...] = ()
     functions: tuple[str, ...] = ()
+    entry: Signature | None = None
+    """The function that calling the module itself runs, or else its first."""
     lookups: tuple[str, ...] = ()
     """Names that the host code asks the runtime for when it runs."""
+    possible_lookups: tuple[str, ...] = ()
+    """In a stripped file that makes lookups, other strings that could be their names."""
     modules: tuple[Module, ...] = ()
+    import_tree: tuple[TreeNode, ...] = ()
+    has_import_tree: bool = False
+    """The blob stores the tree. Up to 0.6 it does not, and the host code imports all modules."""
+    system_libs: tuple[str, ...] = ()
+    """The prefix of each system library in it, which may be empty."""
     unread: tuple[str, ...] = ()
-    """What could not be read. If there is any, the three lists above may be incomplete."""
+    """What could not be read. If there is any, the lists above may be incomplete."""
     damage: Damage | None = None
+    weights: Weights | None = None
+    """Set if the artifact is weights, and not code."""
+    companions: tuple[Companion, ...] = ()
+    deployment: Deployment | None = None
+    wanted_libs: tuple[WantedLib, ...] = ()
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.path)
+        return os.path.basename(os.path.normpath(self.path))
 
     @property
     def suffix(self) -> str:
@@ -126,6 +127,16 @@ class ArtifactFacts(Struct, frozen=True, kw_only=True):
         return "link" if self.suffix == "o" else None
 
     @property
+    def archive_kinds(self) -> tuple[str, ...]:
+        """How a `.tar` differs from the usual, as keys of a device's `archive_errors`."""
+        if self.container != "tar":
+            return ()
+        packing = () if self.compression == "gzip" else (self.compression or "plain",)
+        # The blob's file includes no header, so only the functions' source counts.
+        source = self.functions and all(binary.cpu is None for binary in self.binaries)
+        return (*packing, "c") if source else packing
+
+    @property
     def backend(self) -> str:
         """The GPU backend that the kernels are for, or `cpu`."""
         return next((m.backend for m in self.modules if m.backend), "cpu")
@@ -135,8 +146,42 @@ class ArtifactFacts(Struct, frozen=True, kw_only=True):
         """Kernels that the host code launches and that the file does not hold."""
         if SET_DEVICE not in self.lookups:
             return ()
-        held = {*self.functions, *(name for m in self.modules for name in m.kernels)}
-        return tuple(n for n in self.lookups if KERNEL_NAME.search(n) and n not in held)
+        return tuple(filter(KERNEL_NAME.search, self.not_held(self.lookups)))
+
+    @property
+    def global_calls(self) -> tuple[str, ...]:
+        """Packed functions that only the runtime's registry can supply."""
+        calls = (name for module in self.modules for name in module.calls)
+        others = {SET_DEVICE, *self.lost_kernels}
+        return tuple(n for n in self.not_held((*self.lookups, *calls)) if n not in others)
+
+    def not_held(self, names: Iterable[str]) -> list[str]:
+        held = {*self.functions, *(n for m in self.modules for n in (*m.kernels, *m.functions))}
+        return [name for name in dict.fromkeys(names) if name not in held]
+
+    def required_instructions(self, cpu: str) -> dict[str, InstructionUse]:
+        """By feature. Where code tests the CPU, all but TVM's own may be behind that test."""
+        binaries = [binary for binary in self.binaries if binary.cpu == cpu]
+        tested = {feature for binary in binaries for feature in binary.tests_for}
+        uses = [use for binary in binaries for use in binary.instructions]
+        return {
+            use.feature: use
+            for use in sorted(uses, key=lambda use: use.generated)
+            if use.generated or tested.isdisjoint((use.feature, ANY_FEATURE))
+        }
+
+    @property
+    def embedded_weights(self) -> int:
+        return sum(module.weights for module in self.modules)
+
+    @property
+    def loose_weights(self) -> int:
+        """Bytes of weights that are loaded from files of their own. Those of a deployment count
+        for its code."""
+        folder = self.deployment
+        if self.weights:
+            return 0 if folder and folder.has_code else self.weights.size
+        return folder.weights if folder else 0
 
     def require_whole(self, payloads: bool = False) -> None:
         """Raise `FactMissing` unless every function and module was seen, and with `payloads`,
@@ -144,3 +189,10 @@ class ArtifactFacts(Struct, frozen=True, kw_only=True):
         invalid = [module.unread for module in self.modules if payloads and module.unread]
         if self.unread or invalid:
             raise FactMissing("; ".join([*self.unread, *invalid]))
+
+    def require_definitions(self) -> None:
+        """Raise `FactMissing` unless all that the modules define is known."""
+        self.require_whole(payloads=True)
+        for module in self.modules:
+            if module.opaque:
+                raise FactMissing(f"the format of the {module.type} module is not known")

@@ -10,15 +10,23 @@ from tvm_doctor.model.text import Dotted, Version
 
 NOT_RECORDED = Unknown("the device's profile does not record it")
 CUDA_COMPILE_HOOK = "tvm_callback_cuda_compile"
+GRAPH_EXECUTORS = ("tvm.graph_executor.create", "tvm.graph_runtime.create")
+"""What runs a graph that is kept in a JSON file: from TVM 0.8 on, and before."""
 
 
-def loader_name(module_type: str, tvm: Releases) -> str:
-    """The function that a runtime registers to load imported modules of a type."""
-    if tvm.before((0, 7)):
-        return f"module.loadbinary_{module_type}"
+def loader_name(key: str, tvm: Releases, from_file: bool = False) -> str:
+    """The function that a runtime registers to load imported modules of a type, or with
+    `from_file`, files of a suffix."""
     if tvm.before((0, 22)):
-        return f"runtime.module.loadbinary_{module_type}"
-    return f"ffi.Module.load_from_bytes.{module_type}"
+        name = f"module.{'loadfile' if from_file else 'loadbinary'}_{key}"
+        return name if tvm.before((0, 7)) else f"runtime.{name}"
+    return f"ffi.Module.load_from_{'file' if from_file else 'bytes'}.{key}"
+
+
+def not_asked(what: str) -> FactMissing:
+    return FactMissing(
+        f"the device was not asked for {what}: save its profile again with `--for ARTIFACT`"
+    )
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
@@ -30,6 +38,11 @@ class Gpu(Struct, frozen=True, kw_only=True):
     max_threads_per_block: int | None = None
     max_shared_memory_per_block: int | None = None
     warp_size: int | None = None
+    gfx: str | None = None
+    """On ROCm, the GPU's architecture."""
+    memory: int | None = None
+    features: dict[str, bool] = {}
+    """Optional features, named as in `Module.features`. One that is not here was not asked."""
 
     @property
     def arch(self) -> str:
@@ -45,6 +58,40 @@ class Driver(Struct, frozen=True, kw_only=True):
     """On CUDA, the newest CUDA release that the driver supports."""
     gpus: tuple[Gpu, ...] = ()
     error: str | None = None
+
+
+class Library(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A shared library, as the process that will load the artifact finds it."""
+
+    error: str | None = None
+    """What the loader said, if it cannot load it."""
+    path: str | None = None
+    loaded: bool = False
+    """The process has it already, so no run path can replace it."""
+    versions: tuple[str, ...] = ()
+    symbols: tuple[str, ...] = ()
+    """Which of the symbols that the process lacks it defines."""
+
+
+class Loader(Struct, frozen=True, kw_only=True):
+    """The dynamic loader's answers. A name that is not here was not asked."""
+
+    unanswered: str | None = None
+    """Why questions that were put have no answer, if so."""
+    libraries: dict[str, Library] = {}
+    """By name, or by path for a folder on a run path."""
+    symbols: dict[str, bool] = {}
+    """Whether every library that the process loads can use each symbol."""
+    linker_symbols: dict[str, bool] = {}
+    """For those that it cannot: whether the device's compiler links it into a `.tar`."""
+
+    def library(self, name: str) -> Library:
+        if name not in self.libraries:
+            raise self.no_answer(name)
+        return self.libraries[name]
+
+    def no_answer(self, name: str) -> FactMissing:
+        return FactMissing(self.unanswered) if self.unanswered else not_asked(name)
 
 
 class DeviceFacts(Struct, frozen=True, kw_only=True):
@@ -64,10 +111,16 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     triple: str | Unknown = NOT_RECORDED
     cpu_model: str | Unknown = NOT_RECORDED
     cpu_features: tuple[str, ...] | Unknown = NOT_RECORDED
+    cpu_lacks: tuple[str, ...] = ()
+    """Features that the CPU was asked for and does not have."""
     cores: int | Unknown = NOT_RECORDED
+    memory: int | Unknown = NOT_RECORDED
+    """Bytes of RAM."""
     system: str | Unknown = NOT_RECORDED
     libc: str | Unknown = NOT_RECORDED
     libc_version: str | Unknown = NOT_RECORDED
+    """On Android, the API level."""
+    loader: Loader = Loader()
 
     compiler: str | Unknown | None = NOT_RECORDED
     compiler_triple: str | Unknown | None = NOT_RECORDED
@@ -76,6 +129,8 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     """What the device said when asked to load a small `.tar`; None if it did."""
     object_error: str | Unknown | None = NOT_RECORDED
     """The same for a `.o` file."""
+    archive_errors: dict[str, str | None] = {}
+    """The same for other kinds of `.tar`: `plain`, `bzip2`, `xz`, and `c` for C source."""
     cuda_source_error: str | Unknown | None = NOT_RECORDED
     """The same for compiling a small CUDA kernel."""
 
@@ -93,6 +148,8 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     """By backend. A backend that is not here was not asked."""
     functions: dict[str, bool] = {}
     """Whether each global function is registered. A name that is not here was not asked."""
+    listed_prefixes: tuple[str, ...] = ()
+    """`functions` holds every registered name that starts with one of these."""
 
     @property
     def tvm(self) -> Releases | Unknown:
@@ -104,15 +161,17 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
         tvm = maybe(self.tvm)
         return tvm is not None and tvm.before(release)
 
-    def has_function(self, name: str) -> bool:
-        if name not in self.functions:
-            raise FactMissing(
-                f"the device was not asked for {name}: save its profile again with `--for ARTIFACT`"
-            )
-        return self.functions[name]
+    def answers_for(self, name: str) -> bool:
+        return name in self.functions or name.startswith(self.listed_prefixes)
 
-    def has_loader(self, module_type: str) -> bool:
-        return self.has_function(loader_name(module_type, known(self.tvm)))
+    def has_function(self, name: str) -> bool:
+        if not self.answers_for(name):
+            known(self.tvm_version)  # with no TVM, that is the reason
+            raise not_asked(name)
+        return self.functions.get(name, False)
+
+    def has_loader(self, key: str, from_file: bool = False) -> bool:
+        return self.has_function(loader_name(key, known(self.tvm), from_file))
 
     @property
     def absent_means_unbuilt(self) -> bool:

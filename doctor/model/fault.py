@@ -19,9 +19,14 @@ class Stage(Enum):
     OPEN = "open"  # the suffix picks a loader, and an archive is unpacked
     TOOLCHAIN = "toolchain"  # the device's compiler is started
     LINK = "link"  # the linker, or the dynamic loader, reads the headers
-    MAP = "map"  # the code is mapped and its symbols are bound
+    MAP = "map"  # the code is mapped
+    NEEDS = "needs"  # the libraries that it needs are loaded
+    VERSIONS = "versions"  # their symbol versions are compared
+    BIND = "bind"  # its symbols are bound, and its constructors run
+    FIND = "find"  # TVM looks for the symbols of its own generation
     LOAD = "load"  # the imported modules are loaded
     CALL = "call"  # functions and devices are looked up
+    LOOKUP = "lookup"  # the running code looks up kernels and packed functions
     LAUNCH = "launch"  # the GPU driver picks an image
     RUN = "run"
 

@@ -27,8 +27,10 @@ OS_TITLES = {
     "android": "Android",
     "macos": "macOS",
     "ios": "iOS",
+    "ios-simulator": "the iOS Simulator",
     "windows": "Windows",
 }
+APPLE_SYSTEMS = ("macos", "ios", "ios-simulator")
 
 
 class Backend(Struct, frozen=True):

@@ -12,8 +12,10 @@ from tvm_doctor.model.target import backend_target, host_target
 
 
 def _literal(value: object) -> str:
-    """Python source for a string, a number, or a list or dict of them."""
-    return json.dumps(value, ensure_ascii=False)
+    """Python source for a string, a number, a truth value, or a list or dict of them."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    return repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
 
 
 def cross_compiler(device: DeviceFacts) -> str | None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from tvm_doctor.model.device import DeviceFacts, Gpu
 from tvm_doctor.model.fact import known, maybe
+from tvm_doctor.model.platforms import APPLE_SYSTEMS
 
 Target = dict[str, Any]
 
@@ -32,7 +33,7 @@ _RISCV_ABIS = {"soft": "lp64", "single": "lp64f", "double": "lp64d", "quad": "lp
 
 def triple_of(cpu: str, os: str, libc: str | None, float_abi: str | None, armv6: bool) -> str:
     """LLVM's triple for a process."""
-    if os in ("macos", "ios"):
+    if os in APPLE_SYSTEMS:
         return f"{'arm64' if cpu == 'aarch64' else cpu}-apple-{os}"
     if os == "windows":
         return f"{cpu}-pc-windows-msvc"
@@ -74,6 +75,10 @@ def _gpu_limits(gpu: Gpu) -> Target:
     }
     if gpu.backend == "cuda" and gpu.compute_version:
         limits = {"arch": gpu.arch, **limits}
+    elif gpu.backend == "rocm":
+        limits = {"mcpu": gpu.gfx, **limits}
+    elif gpu.backend == "vulkan":
+        limits |= {f"supports_{name}": has for name, has in gpu.features.items() if "." not in name}
     return {key: value for key, value in limits.items() if value}
 
 

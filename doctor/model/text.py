@@ -24,6 +24,17 @@ def listing(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def size_text(size: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size >> shift:
+            return (
+                f"{size / (1 << shift):.3g} {unit}"
+                if size >> shift < 999
+                else f"{size >> shift} {unit}"
+            )
+    return f"{size} bytes"
+
+
 def find_version(text: str) -> Dotted | None:
     """The last `MAJOR.MINOR` in a tool's banner or an attribute."""
     found: list[str] = re.findall(r"(?<![0-9.])[0-9]{1,4}\.[0-9]{1,4}", text)

@@ -5,7 +5,8 @@ from collections import Counter
 from tvm_doctor.model.fault import CODE_INDENT
 from tvm_doctor.model.report import Finding, Report
 from tvm_doctor.model.run import RunFacts
-from tvm_doctor.report.facts_text import show_artifact, show_device, show_recipes
+from tvm_doctor.report.artifact_text import show_artifact
+from tvm_doctor.report.device_text import show_device, show_recipes
 from tvm_doctor.report.terminal import Terminal
 
 _STYLES = {

@@ -1,12 +1,16 @@
 """Lines for a terminal. No text is ever taken as markup, and control characters are spelt out."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
+from tvm_doctor.model.fact import Unknown
 from tvm_doctor.model.text import printable
+
+T = TypeVar("T")
 
 _LABEL_WIDTH = 12
 _NARROWEST = 40
@@ -44,3 +48,12 @@ class Terminal:
         """Flush left and never wrapped, so that it can be copied as it is."""
         for line in lines:
             self._print(Text(printable(line), "cyan"))
+
+
+def shown(fact: T | Unknown, describe: Callable[[T], str] = str) -> str:
+    return f"unknown: {fact.unknown}" if isinstance(fact, Unknown) else describe(fact)
+
+
+def details(main: str, *extras: object) -> str:
+    given = [str(extra) for extra in extras if extra]
+    return f"{main} ({', '.join(given)})" if given else main

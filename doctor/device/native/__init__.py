@@ -1,10 +1,11 @@
 """Run `probe.c` in the process that will load the artifact."""
 
 import os
+from collections.abc import Iterator
 
 from tvm_doctor.device.scratch import scratch_name, source_tar
-from tvm_doctor.device.transport import Transport
-from tvm_doctor.model.artifact import Binary
+from tvm_doctor.device.transport import Raised, Transport
+from tvm_doctor.model.binary import Binary
 from tvm_doctor.model.fact import FactMissing, Unknown
 
 NATIVE_SECONDS = 10
@@ -25,6 +26,17 @@ class Records:
     def all(self, key: str) -> list[str]:
         return [value for name, value in self._pairs if name == key]
 
+    def groups(self, key: str) -> Iterator[tuple[str, "Records"]]:
+        """Each value of `key`, with the `key.` records that follow it up to a `key.end`."""
+        value, group = "", Records(b"")
+        for pair in self._pairs:
+            if pair[0] == key:
+                value, group = pair[1], Records(b"")
+            elif pair[0] == f"{key}.end":
+                yield value, group
+            elif pair[0].startswith(f"{key}."):
+                group._pairs.append((pair[0].removeprefix(f"{key}."), pair[1]))
+
     def text(self, key: str) -> str | None:
         return next(iter(self.all(key)), None)
 
@@ -44,16 +56,22 @@ class Records:
         return Unknown(f"the {question} probe crashed, or took over {NATIVE_SECONDS} s")
 
 
-def run_native_probe(transport: Transport, shell: Binary | None) -> Records:
+def run_native_probe(transport: Transport, shell: Binary | None, questions: bytes) -> Records:
     """`shell` is the device's /bin/sh, which hints at what its processes can load."""
     failure = "no probe fits the device"
+
+    def load(name: str, library: str, data: bytes) -> Raised | None:
+        if questions:
+            transport.upload(f"{library}.in", questions)
+        return transport.load(name, data)
+
     for build in _candidates(shell):
         name = scratch_name(".so")
-        if (error := transport.load(name, _shipped(f"probe-{build}.so"))) is None:
+        if (error := load(name, name, _shipped(f"probe-{build}.so"))) is None:
             return _collect(transport, name)
     name = scratch_name(".tar")
     try:
-        if (error := transport.load(name, source_tar(name, _shipped("probe.c")))) is None:
+        if (error := load(name, f"{name}.so", source_tar(name, _shipped("probe.c")))) is None:
             return _collect(transport, f"{name}.so")
         failure = error.message.strip().partition("\n")[0]
     except FactMissing as missing:

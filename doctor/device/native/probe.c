@@ -1,7 +1,9 @@
 /* Reports what the process that loads it runs on. Valid as C and as C++, since servers use g++.
  *
  * Loading the library runs it. It appends NUL-terminated keys and values to a file named like
- * the library plus ".out". Every question is asked in a forked child, with a time limit: a crash
+ * the library plus ".out". It reads which libraries and symbols to look for from one plus ".in":
+ * NUL-terminated names, each after a letter that `ask_loader` explains.
+ * Every question is asked in a forked child, with a time limit: a crash
  * or a hang in a GPU driver must not take the server down.
  *
  * The prebuilt copies name no libc, so that they load on any. Keep to functions and types that
@@ -23,6 +25,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 #ifdef __linux__
+#include <elf.h>
+#include <link.h>
 #include <sys/auxv.h>
 #endif
 #if defined(__x86_64__) || defined(__i386__)
@@ -41,6 +45,7 @@ __attribute__((used)) static const char source_hash[] = SOURCE_HASH;
 
 static int out;
 static void *process;
+static char own_path[4200], *asked, *asked_end;
 
 /* One write per record, so that the children's records never mix. */
 static void put(const char *key, const char *format, ...) {
@@ -61,6 +66,52 @@ static void put_stream(const char *key, FILE *stream) {
   put(key, "%s", text);
 }
 
+#if defined(__linux__) && (defined(__arm__) || defined(__riscv))
+static void leave(int signal_number) { _exit(signal_number); }
+
+/* Linux names few of these CPUs' features, and old kernels fewer. So a child runs one instruction
+ * of each. They only write registers that a call may clobber. */
+#define TRY(feature, word)                              \
+  do {                                                  \
+    int status = -1;                                    \
+    pid_t child = fork();                               \
+    if (child == 0) {                                   \
+      signal(SIGILL, leave);                            \
+      __asm__ volatile(".4byte " #word ::: "memory");   \
+      _exit(0);                                         \
+    }                                                   \
+    if (child > 0 && waitpid(child, &status, 0) > 0)    \
+      put(status == 0 ? "has" : "lacks", feature);      \
+  } while (0)
+
+#ifdef __arm__
+__attribute__((target("arm"), noinline))
+#endif
+static void try_instructions(void) {
+#ifdef __arm__
+  TRY("armv7", 0xe3001000);     /* movw r1, #0 */
+  TRY("armv8", 0xe19d1c9f);     /* lda r1, [sp] */
+  TRY("fp16conv", 0xeeb30a40);  /* vcvtb.f16.f32 s0, s0 */
+  TRY("asimdhp", 0xf2100d00);   /* vadd.f16 d0, d0, d0 */
+  TRY("asimddp", 0xfc200d00);   /* vsdot.s8 d0, d0, d0 */
+  TRY("asimdfhm", 0xfc200810);  /* vfmal.f16 d0, s0, s0 */
+  TRY("asimdbf16", 0xfc000d00); /* vdot.bf16 d0, d0, d0 */
+  TRY("i8mm", 0xfc200c40);      /* vsmmla.s8 q0, q0, q0 */
+#else
+  TRY("v", 0xc100f057);      /* vsetivli zero, 1, e32, m1, tu, mu */
+  TRY("zba", 0x2052a2b3);    /* sh1add t0, t0, t0 */
+  TRY("zbb", 0x4052f2b3);    /* andn t0, t0, t0 */
+  TRY("zbs", 0x285292b3);    /* bset t0, t0, t0 */
+  TRY("zicond", 0x0e52d2b3); /* czero.eqz t0, t0, t0 */
+  TRY("zfh", 0x04000053);    /* fadd.h ft0, ft0, ft0, rne */
+  TRY("zfhmin", 0xf4000053); /* fmv.h.x ft0, zero */
+  TRY("zfa", 0xf0100053);    /* fli.s ft0, -1.0 */
+#endif
+}
+#else
+static void try_instructions(void) {}
+#endif
+
 static void ask_cpu(void) {
 #if defined(__x86_64__) || defined(__i386__)
   unsigned r[12] = {0}, i;
@@ -77,6 +128,11 @@ static void ask_cpu(void) {
     put("cpuid.7.ebx", "%u", r[1]);
     put("cpuid.7.ecx", "%u", r[2]);
     put("cpuid.7.edx", "%u", r[3]);
+    if (r[0] >= 1) {
+      __cpuid_count(7, 1, r[0], r[1], r[2], r[3]);
+      put("cpuid.7.1.eax", "%u", r[0]);
+      put("cpuid.7.1.edx", "%u", r[3]);
+    }
   }
   if (__get_cpuid(0x80000001, r, r + 1, r + 2, r + 3)) put("cpuid.e1.ecx", "%u", r[2]);
   memset(r, 0, sizeof r);
@@ -112,7 +168,11 @@ static void ask_cpu(void) {
   put("hwcap", "%lu", getauxval(AT_HWCAP));
   put("hwcap2", "%lu", getauxval(26));
   put_stream("cpuinfo", fopen("/proc/cpuinfo", "r"));
+  put_stream("meminfo", fopen("/proc/meminfo", "r"));
+  put_stream("memory_limit", fopen("/sys/fs/cgroup/memory.max", "r"));
+  put_stream("memory_limit", fopen("/sys/fs/cgroup/memory/memory.limit_in_bytes", "r"));
 #endif
+  try_instructions();
 }
 
 static void ask_system(void) {
@@ -163,13 +223,130 @@ static void ask_process(void) {
   ask_runtime();
 }
 
-/* The compiler that TVM would pick, in TVM's order. */
+/* A shell command in which $c is the compiler that TVM would pick, in TVM's order. */
+#define WITH_COMPILER(command)                                                       \
+  "export LC_ALL=C; for c in \"$CXX\" \"$CC\" g++ gcc clang++ clang c++ cc; do"      \
+  " if [ -n \"$c\" ] && command -v \"$c\" >/dev/null; then " command "; fi; done"
+
 static void ask_compiler(void) {
-  put_stream("compiler", popen(
-      "export LC_ALL=C; for c in \"$CXX\" \"$CC\" g++ gcc clang++ clang c++ cc; do"
-      " if [ -n \"$c\" ] && command -v \"$c\" >/dev/null; then"
-      " \"$c\" -Wl,--version 2>/dev/null | { read -r line; echo \"Linker: $line\"; };"
-      " exec \"$c\" -v 2>&1; fi; done", "r"));
+  put_stream("compiler", popen(WITH_COMPILER(
+      "\"$c\" -Wl,--version 2>/dev/null | { read -r line; echo \"Linker: $line\"; };"
+      " exec \"$c\" -v 2>&1"), "r"));
+}
+
+#define EACH(name, letter) \
+  for (name = asked + 1; name < asked_end; name += strlen(name) + 2) if (name[-1] == letter)
+
+static char *read_part(FILE *file, long offset, size_t size) {
+  char *data = size < 1 << 28 ? (char *)calloc(1, size + 1) : 0;
+  return data && fseek(file, offset, SEEK_SET) == 0 && fread(data, 1, size, file) == size ? data : 0;
+}
+
+/* The versions that a library's file defines, and with `symbols`, which of the asked it exports.
+ * Returns 0 if the file is not one that this process could load. */
+static int read_library(const char *path, int symbols) {
+#ifdef __linux__
+  FILE *file = fopen(path, "rb"), *own = fopen(own_path, "rb");
+  ElfW(Ehdr) *header = file ? (ElfW(Ehdr) *)read_part(file, 0, sizeof *header) : 0;
+  ElfW(Ehdr) *like = own ? (ElfW(Ehdr) *)read_part(own, 0, sizeof *like) : 0;
+  ElfW(Shdr) *sections = 0, *it;
+  int fits = header && like && memcmp(header, like, EI_VERSION) == 0 &&
+             header->e_machine == like->e_machine;
+  if (fits) sections = (ElfW(Shdr) *)read_part(file, header->e_shoff, header->e_shnum * sizeof *it);
+  for (it = sections; it && it < sections + header->e_shnum; it++) {
+    char *table, *names, *at, *name;
+    if (it->sh_type != SHT_GNU_verdef && !(symbols && it->sh_type == SHT_DYNSYM)) continue;
+    table = read_part(file, it->sh_offset, it->sh_size);
+    names = read_part(file, sections[it->sh_link].sh_offset, sections[it->sh_link].sh_size);
+    for (at = table; table && names && at < table + it->sh_size;) {
+      ElfW(Verdef) *version = (ElfW(Verdef) *)at;
+      ElfW(Sym) *symbol = (ElfW(Sym) *)at;
+      if (it->sh_type == SHT_DYNSYM) {
+        EACH(name, 's')
+          if (symbol->st_shndx && strcmp(name, names + symbol->st_name) == 0)
+            put("library.symbol", "%s", name);
+        at += sizeof *symbol;
+        continue;
+      }
+      if (!(version->vd_flags & VER_FLG_BASE))
+        put("library.version", "%s", names + ((ElfW(Verdaux) *)(at + version->vd_aux))->vda_name);
+      if (!version->vd_next) break;
+      at += version->vd_next;
+    }
+    free(table);
+    free(names);
+  }
+  if (file) fclose(file);
+  if (own) fclose(own);
+  return fits;
+#else
+  (void)symbols;
+  return access(path, R_OK) == 0;
+#endif
+}
+
+static void open_library(const char *name) {
+  LOOK_UP(process, int, dlinfo, (void *, int, void *));
+  void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+  struct { size_t address; const char *path; } *map = 0; /* the start of a link_map */
+  char *symbol;
+  if (library) put("library.loaded", "1");
+  if (!library && !(library = dlopen(name, RTLD_LAZY))) {
+    put("library.error", "%s", dlerror());
+    return;
+  }
+  if (dlinfo && dlinfo(library, 2, &map) == 0 && map && map->path) {
+    put("library.path", "%s", map->path);
+    read_library(map->path, 0);
+  }
+  EACH(symbol, 's') if (dlsym(library, symbol)) put("library.symbol", "%s", symbol);
+}
+
+/* Which of the symbols that the process lacks the compiler would link in, from its libgcc for one.
+ * The doctor marks only plain identifiers for this. */
+static void ask_linker(void) {
+  static char options[1 << 16], line[4200];
+  char *name, *end = options;
+  FILE *output;
+  EACH(name, 'k')
+    if (!dlsym(process, name) && end + 2 * strlen(name) + 16 < options + sizeof options) {
+      end += sprintf(end, " -Wl,-u,%s,-y,%s", name, name);
+      put("linker.asked", "%s", name);
+    }
+  if (end == options) return;
+  snprintf(line, sizeof line, "%.4000s.link", own_path);
+  setenv("TVM_DOCTOR_OUTPUT", line, 1);
+  setenv("TVM_DOCTOR_OPTIONS", options, 1);
+  output = popen(WITH_COMPILER("\"$c\" -shared $TVM_DOCTOR_OPTIONS -o \"$TVM_DOCTOR_OUTPUT\" 2>&1"
+                               " && echo linked; exit"), "r");
+  while (output && fgets(line, sizeof line, output)) put("linker.line", "%s", line);
+  unlink(getenv("TVM_DOCTOR_OUTPUT"));
+}
+
+/* s: a symbol. k: a symbol to ask the linker for as well. o: a library of the system, to open.
+ * r: a library that the artifact names by its path; it is only read, so its code does not run. */
+static void ask_loader(void) {
+  static char path[4200];
+  FILE *file;
+  long size;
+  char *name;
+  snprintf(path, sizeof path, "%.4000s.in", own_path);
+  if (!(file = fopen(path, "rb")) || fseek(file, 0, SEEK_END) != 0) return;
+  if ((size = ftell(file)) <= 0 || !(asked = read_part(file, 0, size))) return;
+  asked_end = asked + size;
+  /* Symbols come first: a library that is opened can bring others into the global scope. */
+  EACH(name, 's') put(dlsym(process, name) ? "symbol" : "no_symbol", "%s", name);
+  ask_linker();
+  EACH(name, 'r') {
+    put("library", "%s", name);
+    if (!read_library(name, 1)) put("library.error", "%s", "");
+    put("library.end", "1");
+  }
+  EACH(name, 'o') {
+    put("library", "%s", name);
+    open_library(name);
+    put("library.end", "1");
+  }
 }
 
 static void ask_cuda(void) {
@@ -222,14 +399,18 @@ static void ask_opencl(void) {
     void *platforms[MAX_GPUS], *devices[MAX_GPUS];
     unsigned platform_count = 0, device_count;
     char name[256];
+    static char extensions[7000];
     int status = clGetPlatformIDs(MAX_GPUS, platforms, &platform_count);
     if (status != 0) put("opencl.error", "clGetPlatformIDs: error %d", status);
-    /* 0xFFFFFFFF is CL_DEVICE_TYPE_ALL, and 0x102B is CL_DEVICE_NAME. */
+    /* 0xFFFFFFFF is CL_DEVICE_TYPE_ALL, 0x102B CL_DEVICE_NAME and 0x1030 CL_DEVICE_EXTENSIONS. */
     for (i = 0; status == 0 && i < platform_count && i < MAX_GPUS; i++)
       if (clGetDeviceIDs(platforms[i], 0xFFFFFFFF, MAX_GPUS, devices, &device_count) == 0)
         for (j = 0; j < device_count && j < MAX_GPUS; j++)
-          if (clGetDeviceInfo(devices[j], 0x102B, sizeof name, name, 0) == 0)
-            put("opencl.gpu", "\t%.255s", name);
+          if (clGetDeviceInfo(devices[j], 0x102B, sizeof name, name, 0) == 0) {
+            if (clGetDeviceInfo(devices[j], 0x1030, sizeof extensions, extensions, 0) != 0)
+              extensions[0] = 0;
+            put("opencl.gpu", "\t%.255s\t%.6999s", name, extensions);
+          }
   }
 }
 
@@ -258,7 +439,7 @@ __attribute__((constructor)) static void probe(void) {
     void (*ask)(void);
   } questions[] = {
       {"compiler", ask_compiler}, {"cuda", ask_cuda}, {"opencl", ask_opencl},
-      {"process", ask_process}};
+      {"process", ask_process}, {"loader", ask_loader}};
   static char path[4200];
   pid_t children[COUNT(questions)];
   struct pollfd done = {0, POLLIN, 0};
@@ -267,6 +448,7 @@ __attribute__((constructor)) static void probe(void) {
   unsigned i;
 
   if (!dladdr(&out, &self)) return;
+  snprintf(own_path, sizeof own_path, "%s", self.dli_fname);
   snprintf(path, sizeof path, "%s.out", self.dli_fname);
   if ((out = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) < 0) return;
   if (pipe(alive) == 0) {

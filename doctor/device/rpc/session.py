@@ -8,10 +8,11 @@ from tvm_doctor.artifact.cursor import Malformed
 from tvm_doctor.device.native import NATIVE_SECONDS
 from tvm_doctor.device.rpc import wire
 from tvm_doctor.device.rpc.channel import Channel, Unreachable, uninterrupted
-from tvm_doctor.device.transport import Answer, Raised
+from tvm_doctor.device.transport import Answer, Device, Raised
 from tvm_doctor.model.releases import Releases
 
 MAX_REPLY = 64 << 20
+MAX_FUNCTIONS = 50_000
 SESSION_PATIENCE = 4
 """Once a server has accepted us, it has this many timeouts for each request."""
 
@@ -164,7 +165,17 @@ class RpcSession:
             self._handles[name] = answer if isinstance(answer, int) and answer > 0 else 0
         return {name: bool(self._handles[name]) for name in names}
 
-    def call(self, name: str, *arguments: str) -> Answer:
+    def function_names(self) -> list[str] | None:
+        lister = self._call("ffi.FunctionListGlobalNamesFunctor")
+        if not isinstance(lister, int) or lister <= 0:
+            return None
+        (count,) = self._exchange([wire.call(lister, -1)])
+        if not isinstance(count, int) or not 0 < count <= MAX_FUNCTIONS:
+            return None
+        names = self._exchange([wire.call(lister, index) for index in range(count)])
+        return [str(name) for name in names] if all(isinstance(n, str) for n in names) else None
+
+    def call(self, name: str, *arguments: str | Device) -> Answer:
         return self._call(name, *arguments, extra_seconds=NATIVE_SECONDS)
 
     def device_attributes(self, queries: Sequence[tuple[int, int, int]]) -> list[Answer]:
@@ -173,6 +184,10 @@ class RpcSession:
     def download(self, path: str) -> bytes | None:
         data = self._call(_SERVER + "download", path)
         return data if isinstance(data, bytes) else None
+
+    def upload(self, name: str, data: bytes) -> None:
+        self._files.append(name)
+        self._call(_SERVER + "upload", name, data)
 
     def load(self, name: str, data: bytes) -> Raised | None:
         # A server deletes its folder after the session, but the phone apps keep theirs, and the

@@ -3,10 +3,8 @@
 import io
 import struct
 
-from msgspec import Struct
-
 from tvm_doctor.artifact.cursor import Cursor, Malformed
-from tvm_doctor.device.transport import Answer, Raised
+from tvm_doctor.device.transport import Answer, Device, Raised
 
 MAGIC = 0xFF271
 KEY_IN_USE = 0xFF272
@@ -15,11 +13,6 @@ KEY_MISMATCH = 0xFF273
 _SHUTDOWN, _INIT, _CALL, _RETURN, _EXCEPTION, _GET_FUNCTION, _GET_ATTRIBUTE = 1, 2, 3, 4, 5, 9, 12
 _NULL, _INT, _BOOL, _FLOAT, _HANDLE, _DEVICE, _STRING, _BYTES = 0, 1, 2, 3, 4, 6, 8, 9
 _SMALL_STRING, _SMALL_BYTES, _STRING_OBJECT, _BYTES_OBJECT = 11, 12, 65, 66
-
-
-class Device(Struct, frozen=True):
-    type: int
-    index: int
 
 
 Argument = int | str | bytes | Device

@@ -1,12 +1,15 @@
 """PTX, cubins and fatbins: which GPU each image is for, and which CUDA made it."""
 
+import math
 import re
 import struct
 
 from tvm_doctor.artifact.cursor import Cursor, Malformed
-from tvm_doctor.artifact.tables import read_table
-from tvm_doctor.model.artifact import CudaCode
+from tvm_doctor.artifact.kernels.needs import Needs
+from tvm_doctor.artifact.kernels.sources import read_source
+from tvm_doctor.artifact.tables import c_string, read_table
 from tvm_doctor.model.fact import Unknown
+from tvm_doctor.model.module import CudaCode
 from tvm_doctor.model.text import dotted
 
 MAX_IMAGES = 1024
@@ -16,16 +19,20 @@ _COMPRESSED = 0x2000 | 0x8000
 _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}
 _PTX_HEAD = 1 << 16
 _SHT_NOTE = 7
+_MAX_THREADS = re.compile(rb"\x04\x05\x0c\0(..\0\0..\0\0..\0\0)", re.DOTALL)
+_MOST_STATIC_SHARED = 48 << 10  # ptxas refuses more
 _EF_CUDA_ACCELERATORS = 0x800
 
 
-def read_cuda_code(code: Cursor) -> tuple[str, tuple[CudaCode, ...]]:
+def read_cuda_code(code: Cursor, needs: Needs) -> tuple[str, tuple[CudaCode, ...]]:
     """The real format, and its images. The driver goes by content, not by TVM's label."""
     magic = code.peek(4)
     if magic == _FATBIN_MAGIC:
-        return "fatbin", _fatbin(code)
+        return "fatbin", _fatbin(code, needs)
     if magic == b"\x7fELF":
+        _cubin_kernels(code, needs)
         return "cubin", (_cubin(code),)
+    read_source(code, "ptx", needs)
     return "ptx", (_ptx(code),)
 
 
@@ -57,7 +64,25 @@ def _cubin(code: Cursor) -> CudaCode:
     return CudaCode("cubin", sm, suffix)
 
 
-def _fatbin(code: Cursor) -> tuple[CudaCode, ...]:
+def _cubin_kernels(code: Cursor, needs: Needs) -> None:
+    """Each kernel has sections of its own: one of attributes, and one for its shared memory."""
+    table, count, names_index = code.copy().unpack("<40xQ12xHH")
+    sections = list(struct.iter_unpack("<I20xQQ24x", read_table(code.at(table, count * 64))))
+    if names_index >= count:
+        raise Malformed("its sections have no names")
+    names = read_table(code.at(*sections[names_index][1:]))
+    for at, offset, size in sections:
+        kind, _, kernel = c_string(names, at).removeprefix(".nv.").partition(".")
+        if kind == "info" and kernel:
+            needs.kernels[kernel] = None
+            if threads := _MAX_THREADS.search(code.at(offset, size).peek(4096)):
+                needs.threads[kernel] = math.prod(struct.unpack("<3I", threads[1]))
+        elif kind == "shared" and size and not kernel.startswith("reserved."):
+            # From sm_90 on this includes 1 KiB that is the system's, and outside the limit.
+            needs.shared_memory[kernel] = min(size, _MOST_STATIC_SHARED)
+
+
+def _fatbin(code: Cursor, needs: Needs) -> tuple[CudaCode, ...]:
     entries = code.at(*code.copy().unpack("<6xHQ"))
     images = []
     for _ in range(MAX_IMAGES):
@@ -67,6 +92,11 @@ def _fatbin(code: Cursor) -> tuple[CudaCode, ...]:
         entries.take(header)
         payload = entries.take(size)
         suffix = next((s for flag, s in _SUFFIX_FLAGS.items() if flags & flag), "")
+        if not needs.kernels and not flags & _COMPRESSED:  # the images are of one source
+            if kind == 1:
+                read_source(payload, "ptx", needs)
+            elif kind == 2:
+                _cubin_kernels(payload, needs)
         if kind == 1:
             images.append(CudaCode("ptx", sm, suffix, dotted((major, minor))))
         elif kind == 2 and flags & _COMPRESSED:

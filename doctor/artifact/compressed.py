@@ -1,15 +1,18 @@
-"""Random access to a gzip stream, in bounded memory and with nothing written to disk.
+"""Random access to a compressed stream, in bounded memory and with nothing written to disk.
 
 An object's tables lie after its weights and point back into them. `gzip.GzipFile` starts again
-from the top for every step back; this resumes from a saved state of the decompressor.
+from the top for every step back; this resumes from a saved state of the decompressor. That of
+bzip2 and xz cannot be saved, so they do start again.
 """
 
-import io
 import zlib
 from functools import lru_cache
 from typing import IO, Any
 
 from tvm_doctor.artifact.contents import Damaged
+from tvm_doctor.artifact.cursor import RandomAccess
+
+MAX_RESTARTS = 32
 
 _BLOCK = 1 << 20
 _INPUT = 1 << 16
@@ -48,33 +51,51 @@ class _Inflater:
         return b"".join(parts)
 
 
-class SeekableGzip(io.RawIOBase):
+class _Blocks(RandomAccess):
+    def __init__(self) -> None:
+        self._block = lru_cache(_CACHED_BLOCKS)(self._inflate)
+
+    def _inflate(self, number: int) -> bytes:
+        raise NotImplementedError
+
+    def read_at(self, position: int, most: int) -> bytes:
+        number, start = divmod(position, _BLOCK)
+        return self._block(number)[start : start + most]
+
+
+class Restarting(_Blocks):
+    """bzip2 or xz."""
+
+    def __init__(self, source: IO[bytes], kind: str) -> None:
+        import bz2
+        import lzma
+
+        super().__init__()
+        source.seek(0)
+        self._stream = (bz2.BZ2File if kind == "bzip2" else lzma.LZMAFile)(source)
+        self._invalid = (OSError, lzma.LZMAError, MemoryError)
+        self._restarts = 0
+
+    def _inflate(self, number: int) -> bytes:
+        self._restarts += number * _BLOCK < self._stream.tell()
+        if self._restarts > MAX_RESTARTS:
+            raise Damaged("past-limit", f"would have to be unpacked over {MAX_RESTARTS} times")
+        try:
+            self._stream.seek(number * _BLOCK)
+            return self._stream.read(_BLOCK)
+        except EOFError as error:
+            raise Damaged("corrupt", "ends in the middle of its compressed data") from error
+        except self._invalid as error:
+            raise Damaged("corrupt", f"holds invalid compressed data ({error})") from error
+
+
+class SeekableGzip(_Blocks):
     def __init__(self, source: IO[bytes]) -> None:
-        self._position = 0
+        super().__init__()
         self._inflater = _Inflater(source, 0, zlib.decompressobj(_GZIP))
         self._next = 0
         self._marks = {0: self._inflater.copy()}
         self._spacing = 1
-        self._block = lru_cache(_CACHED_BLOCKS)(self._inflate)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END:
-            raise io.UnsupportedOperation("a gzip stream's end is not known")
-        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        number, start = divmod(self._position, _BLOCK)
-        data = self._block(number)[start : start + len(buffer)]
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
 
     def _inflate(self, number: int) -> bytes:
         nearest = max(mark for mark in self._marks if mark <= number)

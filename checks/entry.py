@@ -1,0 +1,94 @@
+"""A file that is not what the code that calls it takes it for."""
+
+import re
+from collections.abc import Iterator
+
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.module import MODEL_EXECUTORS
+from tvm_doctor.model.text import listing
+
+WRONG_CALL = Fault(
+    id="wrong-entry-call",
+    stage=Stage.RUN,
+    rule="The file holds a model's kernels, but no executor or graph to run them. A warning.",
+    errors={
+        "old": "num_args should be {count}",
+        "new": "Expected {count} arguments when calling",
+    },
+    consequence_of=("artifact-damaged",),
+)
+_FUSED = re.compile(r"(tvmgen_\w+?_)?fused?_")  # as Relay and Relax name the kernels of a model
+_WHOLE_MODEL = ("__tvm_main__", "_run_model")  # the ahead-of-time executor's
+
+
+@check(WRONG_CALL)
+def wrong_call(artifact: ArtifactFacts) -> Iterator[Problem]:
+    kernels = list(filter(_FUSED.match, artifact.functions))
+    applies_if(kernels and artifact.container != "microtvm")
+    if (
+        any(module.type in MODEL_EXECUTORS for module in artifact.modules)
+        or any(name.endswith(_WHOLE_MODEL) for name in artifact.functions)
+        or (artifact.deployment and artifact.deployment.graphs)
+    ):
+        return
+    artifact.require_whole()
+    evidence, error = [f"{artifact.name}: holds {listing(kernels)}, and no executor"], None
+    if entry := artifact.entry:
+        takes = f"{entry.arguments} arguments" + f" ({entry.text})" * bool(entry.text)
+        evidence.append(
+            f"its entry function is the one kernel {entry.function}, which takes {takes}"
+        )
+        error = WRONG_CALL.errors["new" if entry.text else "old"].format(count=entry.arguments)
+    yield Problem(
+        status="warn",
+        summary="The file holds only the kernels of a model. Calling it does not run the model, "
+        "and can end an RPC session with code=kShutdown.",
+        evidence=tuple(evidence),
+        predicted_error=error,
+        fix=steps(
+            "Export what the build returned, and not its `.lib`, `get_lib()` or an imported "
+            "module. Then run it with GraphModule, or with relax.VirtualMachine:",
+            ['lib.export_library("net.so")'],
+            "If you ship the graph's JSON beside it, all is well: check the folder with both.",
+        ),
+    )
+
+
+WRONG_LIB = Fault(
+    id="system-lib-name-mismatch",
+    stage=Stage.LOAD,
+    rule="The `model_lib` that an app will ask for is not the prefix of a system library in it.",
+    errors={"MLC LLM": "Cannot find system lib with {name}"},
+    consequence_of=("artifact-damaged",),
+)
+
+
+@check(WRONG_LIB)
+def wrong_lib(artifact: ArtifactFacts) -> Iterator[Problem]:
+    applies_if(artifact.wanted_libs)
+    held = [prefix.removesuffix("_") for prefix in artifact.system_libs if prefix.endswith("_")]
+    for wanted in artifact.wanted_libs:
+        if wanted.prefix in artifact.system_libs:
+            continue
+        artifact.require_whole()
+        prefixes = [prefix or "no prefix" for prefix in artifact.system_libs]
+        yield Problem(
+            summary=f"The app will ask for the system library {wanted.name}, which the file "
+            "does not hold.",
+            evidence=(
+                f"{wanted.source}: {wanted.name}, which means the prefix {wanted.prefix}",
+                f"{artifact.name}: "
+                + (
+                    f"system libraries with {listing(prefixes)}"
+                    if prefixes
+                    else "no system library"
+                ),
+            ),
+            predicted_error=WRONG_LIB.errors["MLC LLM"].format(name=wanted.prefix[:-1]),
+            fix=steps(
+                f"Set `model_lib` to the model's name among {listing(held, most=8)}." * bool(held),
+                f"{'Or compile' if held else 'Compile'} the model with the prefix {wanted.prefix} "
+                "(`--system-lib-prefix` in MLC LLM), and link the whole archive.",
+            ),
+        )

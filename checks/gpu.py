@@ -1,0 +1,160 @@
+"""Kernels that need more than the device's GPU offers. GPU 0 is the one judged."""
+
+from collections.abc import Iterator
+
+from tvm_doctor.checks.wording import rebuild_code
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.device import DeviceFacts, Gpu
+from tvm_doctor.model.fact import FactMissing, known
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.module import Module
+from tvm_doctor.model.text import listing, numbers
+
+_LEAST_CUDA = {"tensor_cores": (7, 0), "bfloat16": (8, 0), "float8": (8, 9)}
+# Every GPU of every backend offers this much: Vulkan's required limits are the lowest.
+_ALWAYS_THREADS, _ALWAYS_SHARED = 128, 16 << 10
+
+
+def _on_gpus(artifact: ArtifactFacts, device: DeviceFacts) -> list[tuple[Module, Gpu]]:
+    """The lack of a backend, or of a GPU for it, is a fault of its own."""
+    modules = [module for module in artifact.modules if module.backend]
+    applies_if(modules)
+    gpus = {gpu.backend: gpu for gpu in reversed(known(device.gpus))}
+    pairs = [(module, gpus[module.backend]) for module in modules if module.backend in gpus]
+    applies_if(pairs)
+    return pairs
+
+
+def _title(gpu: Gpu) -> str:
+    return f"the device's GPU, {gpu.name}" if gpu.name else "the device's GPU"
+
+
+NO_FEATURE = Fault(
+    id="gpu-feature-unsupported",
+    stage=Stage.LAUNCH,
+    rule="The kernels use a data type or an extension that the GPU does not support.",
+    errors={
+        "opencl, float16": "Half precision floating point not supported by OpenCL implementation",
+        "opencl, float64": "Double precision floating point not supported by OpenCL implementation",
+        "webgpu, float16": "requires WebGPU extension shader-f16",
+    },
+)
+
+
+def _supports(gpu: Gpu, feature: str) -> bool | None:
+    if gpu.backend == "cuda" and gpu.compute_version and feature in _LEAST_CUDA:
+        return numbers(gpu.compute_version) >= _LEAST_CUDA[feature]
+    return gpu.features.get(feature)
+
+
+@check(NO_FEATURE)
+def no_feature(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    for module, gpu in _on_gpus(artifact, device):
+        answers = {feature: _supports(gpu, feature) for feature in module.features}
+        if lacking := [feature for feature, answer in answers.items() if answer is False]:
+            error = NO_FEATURE.errors.get(f"{gpu.backend}, {lacking[0]}")
+            if gpu.backend == "cuda":  # the device compiles the source while it loads it
+                error = "error"
+            yield Problem(
+                summary=f"The kernels use {listing(lacking)}, which the device's GPU lacks.",
+                evidence=(
+                    f"{artifact.name}: its {module.type} code declares {listing(module.features)}",
+                    f"{_title(gpu)}, has no {listing(lacking)}",
+                ),
+                predicted_error=error,
+                fix=steps(
+                    "Compile a model that does without: for half floats, one in float32, such as "
+                    "q4f32_1 in MLC LLM. The target must not declare what the GPU lacks:",
+                    rebuild_code(artifact, device),
+                ),
+                stage=Stage.LOAD if gpu.backend == "cuda" else None,
+            )
+        elif unasked := [feature for feature, answer in answers.items() if answer is None]:
+            raise FactMissing(f"the device does not say whether its GPU has {listing(unasked)}")
+    artifact.require_whole(payloads=True)
+
+
+OVER_LIMIT = Fault(
+    id="gpu-limit-exceeded",
+    stage=Stage.LAUNCH,
+    rule="A kernel states more threads or shared memory for a block than the GPU allows.",
+    errors={"cuda, threads": "CUDALaunch", "cuda, source": "uses too much shared data"},
+)
+
+
+def _over_limit_says(module: Module, what: str) -> str | None:
+    if module.type != "cuda":
+        return None
+    if what == "threads":
+        return OVER_LIMIT.errors["cuda, threads"]
+    return (
+        OVER_LIMIT.errors["cuda, source"] if module.format == "cuda" else "CUDA_ERROR_INVALID_PTX"
+    )
+
+
+@check(OVER_LIMIT)
+def over_limit(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    pairs = _on_gpus(artifact, device)
+    applies_if(any(it.threads or it.shared_memory or it.unread for it, _ in pairs))
+    for module, gpu in pairs:
+        for what, demands, limit, always in (
+            (
+                "bytes of shared memory",
+                module.shared_memory,
+                gpu.max_shared_memory_per_block,
+                _ALWAYS_SHARED,
+            ),
+            ("threads", module.threads, gpu.max_threads_per_block, _ALWAYS_THREADS),
+        ):
+            over = [kernel for kernel, demand in demands.items() if demand > (limit or always)]
+            if over and not limit:
+                raise FactMissing(f"the device does not say how many {what} a block may have")
+            if over:
+                worst = max(over, key=demands.__getitem__)
+                yield Problem(
+                    summary=f"The kernel {worst} needs {demands[worst]} {what} in a block, "
+                    f"but the device's GPU allows {limit}.",
+                    evidence=(
+                        f"{artifact.name}: over that limit are {listing(over)}",
+                        f"{_title(gpu)}, allows {limit}",
+                    ),
+                    predicted_error=_over_limit_says(module, what),
+                    fix=steps(
+                        "Put the GPU's real limits in the target, and schedule the kernels again:",
+                        rebuild_code(artifact, device),
+                    ),
+                    stage=Stage.LOAD if module.format == "cuda" and what != "threads" else None,
+                )
+    artifact.require_whole(payloads=True)
+
+
+WRONG_GFX = Fault(
+    id="rocm-arch-mismatch",
+    stage=Stage.LAUNCH,
+    rule="The ROCm code object is for another architecture than the GPU's.",
+    errors={"any": "hipModuleLoadData"},
+)
+
+
+def _gfx_fits(code: str, gpu: str) -> bool:
+    """A generic target, such as gfx10-3-generic, runs on the GPUs of that family."""
+    if code.endswith("-generic"):
+        return gpu.startswith(code.removesuffix("-generic").replace("-", ""))
+    return code == gpu
+
+
+@check(WRONG_GFX)
+def wrong_gfx(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    applies_if(any(module.backend == "rocm" for module in artifact.modules))
+    for module, gpu in _on_gpus(artifact, device):
+        if module.backend != "rocm":
+            continue
+        if not module.gfx or not gpu.gfx:
+            raise FactMissing(f"the {'device' if module.gfx else 'code object'} names no gfx")
+        if not _gfx_fits(module.gfx, gpu.gfx):
+            yield Problem(
+                summary=f"The kernels are for {module.gfx}, but the device's GPU is {gpu.gfx}.",
+                evidence=(f"{artifact.name}: a code object for {module.gfx}", _title(gpu)),
+                predicted_error=WRONG_GFX.errors["any"],
+                fix=steps("Name the GPU in the target's `mcpu`:", rebuild_code(artifact, device)),
+            )

@@ -1,0 +1,68 @@
+"""Instructions that the device's CPU does not have."""
+
+from collections.abc import Iterator
+
+from tvm_doctor.checks.resolve import WRONG_MACHINE
+from tvm_doctor.checks.wording import crash_says, rebuild_code
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import FactMissing, known, maybe
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.text import listing
+
+ILLEGAL = Fault(
+    id="illegal-instruction",
+    stage=Stage.RUN,
+    rule="Code that a call reaches, without testing the CPU first, needs a feature that it lacks.",
+    errors={"crash": "Illegal instruction"},
+    consequence_of=WRONG_MACHINE,
+)
+_MOST_EVIDENCE = 4
+_SILENT = "abm"  # without it `lzcnt` runs as `bsr`, which gives another number
+
+
+@check(ILLEGAL)
+def illegal(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    binaries = [binary for binary in artifact.binaries if binary.cpu]
+    applies_if(binaries)
+    if not any(binary.instructions or binary.undecoded for binary in binaries):
+        applies_if(not artifact.damage)
+        artifact.require_whole()
+        return
+    cpu = known(device.cpu)
+    applies_if(binaries := [binary for binary in binaries if binary.cpu == cpu])
+    uses = artifact.required_instructions(cpu)
+    has = set(known(device.cpu_features)) if uses else set()
+    unmet = {f: use for f, use in uses.items() if has.isdisjoint(f.split("|"))}
+    lacking = {f: use for f, use in unmet.items() if set(f.split("|")) <= set(device.cpu_lacks)}
+    if lacking:
+        names = listing([feature.replace("|", " or ") for feature in lacking], most=8)
+        crashes = list(lacking) != [_SILENT]
+        ordered = sorted(lacking.values(), key=lambda use: use.feature == _SILENT)
+        exported = {prefix + name for name in artifact.functions for prefix in ("", "__tvm_ffi_")}
+        yield Problem(
+            summary=f"The code needs {names}, which the device's CPU lacks. It loads, and then a "
+            + ("call crashes with SIGILL." if crashes else "call gives wrong results."),
+            evidence=(
+                *(
+                    f"{use.function}: `{use.instruction}` needs {use.feature}"
+                    for use in ordered[:_MOST_EVIDENCE]
+                ),
+                f"the device's CPU: {maybe(device.cpu_model) or cpu}",
+            ),
+            predicted_error=crash_says(device, ILLEGAL.errors["crash"]) if crashes else None,
+            fix=steps(
+                "`mcpu` or `mattr` in the target promise more than this CPU has. Compile for it:"
+                if any(use.generated for use in ordered)
+                else "Compile that function without `-march=native` or the like, then the model:",
+                rebuild_code(artifact, device),
+            ),
+            # An exported function checks its arguments before it does anything else.
+            stage=Stage.CALL if any(use.function in exported for use in ordered) else None,
+        )
+    elif unmet:
+        raise FactMissing(f"the device's CPU was not asked for {listing(list(unmet))}")
+    elif reason := next((binary.undecoded for binary in binaries if binary.undecoded), None):
+        raise FactMissing(reason)
+    elif not artifact.damage:
+        artifact.require_whole()

@@ -1,0 +1,160 @@
+"""A library that was linked against another libc than the device's, or a newer one."""
+
+import re
+from collections.abc import Iterator
+
+from tvm_doctor.checks.resolve import (
+    PART_OF_GLIBC,
+    WRONG_MACHINE,
+    failure_of,
+    find_library,
+    libc_family,
+    libraries_of,
+    linked_binary,
+    unresolved,
+)
+from tvm_doctor.checks.wording import export_code, rebuild_code
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.binary import Binary
+from tvm_doctor.model.c_library import FIRST_GLIBC, libc_of
+from tvm_doctor.model.device import DeviceFacts, Library
+from tvm_doctor.model.fact import FactMissing, known
+from tvm_doctor.model.fault import Fault, NotApplicable, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.recipe import can_link, export_lines, export_name
+from tvm_doctor.model.text import listing
+
+OTHER_LIBC = Fault(
+    id="libc-mismatch",
+    stage=Stage.NEEDS,
+    rule="The library was linked against another libc (glibc, musl, bionic) than the device's.",
+    # No wordings: the error is what the device's loader said of the first library that it lacks.
+    consequence_of=WRONG_MACHINE,
+)
+_TITLES = {"bionic": "Android's bionic", "bionic or musl": "musl or Android's bionic"}
+
+
+def _relink(artifact: ArtifactFacts, device: DeviceFacts) -> list[str]:
+    """A `.tar` is linked on the device, against its own libraries."""
+    if can_link(device):
+        return export_lines(device, export_name(device, artifact.name))
+    return export_code(artifact, device)
+
+
+@check(OTHER_LIBC)
+def other_libc(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    binary = linked_binary(artifact, device)
+    if binary is None or (family := libc_family(binary)) is None:
+        raise NotApplicable
+    if (libc := known(device.libc)) in family.split():
+        return
+    needed = [name for name in binary.libraries if libc_of(name)]
+    evidence = [f"{binary.name}: needs {listing(needed)}", f"the device's process uses {libc}"]
+    error, stage = None, Stage.NEEDS
+    try:
+        errors = (library.error for _, library in libraries_of(binary, artifact, device))
+        error = next(filter(None, errors), None)
+        if error is None:  # musl answers to glibc's names, and has most of its functions
+            missing, unanswered = unresolved(artifact, device)
+            if not missing and unanswered:
+                raise device.loader.no_answer(unanswered[0])
+            if not missing:
+                return
+            symbols, stage, _, error = failure_of(missing, device)
+            evidence.append(f"{libc} has no {listing(symbols)}")
+    except FactMissing:
+        if libc == "musl":
+            raise
+    yield Problem(
+        summary=f"The library is linked against {_TITLES.get(family, family)}, "
+        f"but the device has {_TITLES.get(libc, libc)}.",
+        evidence=tuple(evidence),
+        predicted_error=error,
+        fix=steps("Compile and link for the device's system:", rebuild_code(artifact, device)),
+        stage=stage,
+    )
+
+
+TOO_OLD = Fault(
+    id="libc-version-too-old",
+    stage=Stage.VERSIONS,
+    rule="The library needs a symbol version, or an Android API level, that the device lacks.",
+    errors={"glibc": "version `{version}' not found", "bionic": "cannot locate symbol"},
+    consequence_of=(*WRONG_MACHINE, OTHER_LIBC.id),
+)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", version)]
+
+
+def _by_release(wanted: tuple[str, ...], device: DeviceFacts) -> Library:
+    """Where the library itself was not asked, glibc's release tells which versions it has."""
+    first = _numbers(FIRST_GLIBC.get(known(device.cpu), "2"))
+    if all([2] <= _numbers(version) <= first for version in wanted):
+        return Library(versions=wanted)
+    release = known(device.libc_version)
+    older = (version for version in wanted if _numbers(version) <= _numbers(release))
+    return Library(versions=(*older, f"GLIBC_{release}"))
+
+
+@check(TOO_OLD)
+def too_old(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    binary = linked_binary(artifact, device)
+    if binary is None:
+        raise NotApplicable
+    applies_if(binary.versions or binary.android_api)
+    libc = known(device.libc)
+    if libc == "bionic" and binary.android_api:
+        yield from _android_too_old(binary, artifact, device)
+        return
+    applies_if(libc == "glibc")  # the others take any version
+    for name, versions in binary.versions.items():
+        library = find_library(name, binary, artifact, device)
+        if library is PART_OF_GLIBC:
+            library = _by_release(versions, device)
+        lacking = [version for version in versions if version not in library.versions]
+        if not lacking or not library.versions:  # one with no versions draws only a warning
+            continue
+        newest = max(lacking, key=_numbers)
+        series = [v for v in library.versions if v.split("_")[0] == newest.split("_")[0]]
+        has = max(series, key=_numbers, default="none of that series")
+        users = [used.name for used in artifact.imports if used.version in lacking]
+        shadow = "conda" in (library.path or "") and "stdc++" in name
+        yield Problem(
+            summary=f"The library needs {newest}, but the device's {name} has up to {has}.",
+            evidence=(
+                f"{binary.name}: needs {listing(lacking)}" + f" for {listing(users)}" * bool(users),
+                f"the device's process loads {library.path or name}",
+            ),
+            predicted_error=TOO_OLD.errors["glibc"].format(version=lacking[0]),
+            fix=steps(
+                "conda's libstdc++ hides the system's: update `libstdcxx-ng` there." * shadow,
+                "Link on the device, or on a system that is no newer than the device's:",
+                _relink(artifact, device),
+            ),
+        )
+
+
+def _android_too_old(
+    binary: Binary, artifact: ArtifactFacts, device: DeviceFacts
+) -> Iterator[Problem]:
+    level = (_numbers(known(device.libc_version)) or [0])[0]
+    if level >= (binary.android_api or 0):
+        return
+    # The loader does not read the level. It fails only on what that level brought.
+    missing = [used.name for used in unresolved(artifact, device).missing]
+    yield Problem(
+        status="fail" if missing else "warn",
+        summary=f"The library is for Android API level {binary.android_api}, "
+        f"but the device has level {level}.",
+        evidence=(
+            f"{binary.name}: its NDK note says {binary.android_api}",
+            *([f"the device has no {listing(missing)}"] if missing else []),
+        ),
+        predicted_error=TOO_OLD.errors["bionic"] if missing else None,
+        fix=steps(
+            f"Set TVM_NDK_CC to the NDK's clang++ whose name ends in {level}-clang++, and export:",
+            export_code(artifact, device),
+        ),
+        stage=Stage.BIND,
+    )

@@ -1,0 +1,115 @@
+"""Libraries and symbols that the device's loader does not find."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from tvm_doctor.checks.libc import OTHER_LIBC, TOO_OLD
+from tvm_doctor.checks.resolve import (
+    TVM_SYMBOL,
+    UNDEFINED,
+    WRONG_MACHINE,
+    failure_of,
+    libraries_of,
+    linked_binary,
+    unresolved,
+)
+from tvm_doctor.checks.wording import GPU_DRIVERS, library_missing_says
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.c_library import MATHS
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import FactMissing
+from tvm_doctor.model.fault import Fault, NotApplicable, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.text import listing
+
+NO_LIBRARY = Fault(
+    id="missing-shared-library",
+    stage=Stage.NEEDS,
+    rule="A library that the file needs is not where the device's loader looks, or does not load.",
+    errors={"glibc": "{library}: cannot open shared object file", "macOS": "Library not loaded"},
+    consequence_of=(*WRONG_MACHINE, OTHER_LIBC.id),
+)
+
+
+@check(NO_LIBRARY)
+def no_library(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    binary = linked_binary(artifact, device)
+    if binary is None or not binary.libraries:
+        raise NotApplicable
+    for name, library in libraries_of(binary, artifact, device):
+        if library.error is None or name in GPU_DRIVERS:
+            continue
+        if any(companion.name == name for companion in artifact.companions):
+            fix = steps(
+                f"{name} is beside the file here. Send both to one folder on the device, and "
+                "check them together:",
+                [f"tvm-doctor check FOLDER --device {shlex.quote(device.address)}"],
+            )
+        elif name == "libc++_shared.so":
+            fix = steps("Ship the NDK's libc++_shared.so too, or link with -static-libstdc++.")
+        else:
+            fix = steps(
+                f"Install {name} on the device, or put its folder on LD_LIBRARY_PATH there, and "
+                "restart the RPC server. If the model does not use it, leave it out of the link."
+            )
+        yield Problem(
+            summary=f"The file needs {name}, which the device cannot load.",
+            evidence=(
+                f"{binary.name}: needs {name}",
+                f"loading it on the device: {library.error or 'there is no such library'}",
+            ),
+            predicted_error=library_missing_says(name, library, device),
+            fix=fix,
+        )
+
+
+NO_SYMBOL = Fault(
+    id="unresolved-symbol",
+    stage=Stage.BIND,
+    rule="The code uses a symbol that neither its libraries nor the device's process define.",
+    errors=UNDEFINED,
+    consequence_of=(*WRONG_MACHINE, OTHER_LIBC.id, TOO_OLD.id, NO_LIBRARY.id, "float-abi-mismatch"),
+)
+_ADVICE = {
+    r"__(gnu|aeabi|trunc|extend|aarch64|arm)\w+|__\w+[sdt][if][23]": (
+        "It is a helper of the compiler's. Link it in with the option -static-libgcc, from a GCC "
+        "that is new enough to have it (12, for half floats on x86), or from LLVM's compiler-rt."
+    ),
+    r"_Z\w+": "It is C++. Link its library, built with the same C++ library and ABI as the file.",
+    "|".join(sorted(MATHS)): 'It is in the maths library. Export with options=["-lm"].',
+}
+_OTHERWISE = (
+    "Link what defines it into the file, as with export_library(..., addons=[OBJECT]) or "
+    'options=["-lNAME"]. A library must then be on the device too.'
+)
+
+
+@check(NO_SYMBOL)
+def no_symbol(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    # A static library's symbols are the business of the program that it is linked into.
+    applies_if(artifact.imports and artifact.container not in ("ar", "microtvm"))
+    unlinked = linked_binary(artifact, device) is None
+    applies_if(not unlinked or not isinstance(device.object_error, str))  # or it cannot link at all
+    missing, unanswered = unresolved(artifact, device)
+    # TVM's own are a matter of its version.
+    missing = [used for used in missing if not TVM_SYMBOL.match(used.name)]
+    if missing:
+        artifact.require_whole()
+        symbols, stage, consequence, error = failure_of(missing, device)
+        names = listing([used.name for used in missing])
+        advice = (text for kind, text in _ADVICE.items() if re.fullmatch(kind, symbols[0]))
+        where = "what its compiler links in" if unlinked else "the libraries that the file needs"
+        yield Problem(
+            summary=f"The code uses {names}, which nothing on the device defines. {consequence}",
+            evidence=(
+                f"{artifact.name}: leaves {names} undefined",
+                f"looked for in the device's process, and in {where}",
+            ),
+            predicted_error=error,
+            fix=steps(f"{symbols[0]}: {next(advice, _OTHERWISE)}"),
+            stage=stage,
+        )
+    elif others := [name for name in unanswered if not TVM_SYMBOL.match(name)]:
+        if unlinked and others[0] in device.loader.symbols:
+            raise FactMissing(f"the device's linker did not say whether it has {others[0]}")
+        raise device.loader.no_answer(listing(others))

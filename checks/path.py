@@ -1,0 +1,102 @@
+"""A file that `load_module` cannot take under its name, or at all."""
+
+import shlex
+from collections.abc import Iterator
+
+from tvm_doctor.checks.file import DAMAGED, not_a_library_says
+from tvm_doctor.checks.wording import (
+    FILE_LOADER_ERRORS,
+    NO_FUNCTION,
+    export_code,
+    file_loader_missing_says,
+    linker_says,
+    loader_says,
+    rebuild_code,
+)
+from tvm_doctor.model.artifact import BARE_KERNELS, ArtifactFacts
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+
+WRONG_NAME = Fault(
+    id="artifact-not-loadable-by-path",
+    stage=Stage.OPEN,
+    rule="TVM picks its loader by the last suffix, and has none that fits this file's content.",
+    errors={**FILE_LOADER_ERRORS, "object as library": "only ET_DYN and ET_EXEC can be loaded"},
+    consequence_of=(DAMAGED.id,),
+)
+_ROUTES = {"so": "dlopen", "o": "link", "tar": "unpack"}
+_NEVER = {
+    "ar": "a static library, which must be linked into a program",
+    "wasm": "WebAssembly, which only TVM's web runtime runs",
+    "microtvm": "microTVM's source, which must be built into firmware",
+    "c": "C source, which must be compiled first",
+}
+_WHOLE_ARCHIVE = "Link all of it (-Wl,--whole-archive, or -force_load on Apple's systems)"
+
+
+def _says(artifact: ArtifactFacts, device: DeviceFacts) -> str | None:
+    if artifact.route == "unpack":
+        return None if artifact.container == "microtvm" else DAMAGED.errors["not a tar"]
+    if artifact.route == "link":
+        if artifact.container in ("elf-shared", "ar"):
+            return NO_FUNCTION  # the linker makes an empty library of it
+        return linker_says(device, DAMAGED.errors["not an object"])
+    if artifact.route == "dlopen":
+        if artifact.container == "elf-object":
+            return loader_says(device, WRONG_NAME.errors["object as library"])
+        return not_a_library_says(artifact, device)
+    return file_loader_missing_says(device, artifact.suffix) if artifact.suffix else None
+
+
+def _suffix_for(artifact: ArtifactFacts) -> str | None:
+    if artifact.container in BARE_KERNELS:
+        return "cubin" if artifact.container == "fatbin" else artifact.container
+    if artifact.container == "tar":
+        return "tar"
+    if artifact.container in _NEVER or not artifact.binaries:
+        return None
+    return {"shared": "so", "object": "o"}.get(artifact.binaries[0].kind or "")
+
+
+@check(WRONG_NAME)
+def wrong_name(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
+    suffix, container = _suffix_for(artifact), artifact.container
+    applies_if(suffix or container in _NEVER)
+    evidence = (f"{artifact.name}: its content is {container}",)
+    if suffix is None:
+        meant = container == "ar" and artifact.system_libs
+        yield Problem(
+            status="warn" if meant else "fail",
+            summary=f"`load_module` cannot load it: it is {_NEVER[container]}.",
+            evidence=evidence,
+            predicted_error=_says(artifact, device),
+            fix=steps(f"{_WHOLE_ARCHIVE}, and get the module from `system_lib`.")
+            if meant
+            else steps("Export a library for this device:", rebuild_code(artifact, device)),
+        )
+    elif artifact.suffix != suffix and artifact.route != _ROUTES.get(suffix, ""):
+        yield Problem(
+            summary=f"TVM loads a file by its suffix, and this one's content calls for .{suffix}.",
+            evidence=evidence,
+            predicted_error=_says(artifact, device),
+            fix=steps(
+                "Give the file that suffix:",
+                [shlex.join(["mv", "-i", "--", artifact.path, f"{artifact.path}.{suffix}"])],
+            ),
+        )
+    elif container in BARE_KERNELS:  # with no backend for them, that is the fault
+        if device.has_loader(artifact.modules[0].type) and not device.has_loader(suffix, True):
+            yield Problem(
+                summary=f"The device's TVM loads kernels from a library, and not from a .{suffix}.",
+                evidence=evidence,
+                predicted_error=_says(artifact, device),
+                fix=steps("Export them with their host code:", export_code(artifact, device)),
+            )
+    elif artifact.modules and any(artifact.system_libs):
+        yield Problem(
+            status="warn",
+            summary="It is a system library with a prefix. `load_module` takes it, but finds none "
+            "of its modules.",
+            evidence=(f"{artifact.name}: has the prefix {max(artifact.system_libs)}",),
+            fix=steps(f"{_WHOLE_ARCHIVE} into your program, and get the module from `system_lib`."),
+        )

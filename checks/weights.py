@@ -1,0 +1,42 @@
+"""Parameter files and weight caches that TVM cannot load."""
+
+from collections.abc import Iterator
+
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.fault import Fault, NotApplicable, Problem, Stage, check, steps
+
+CORRUPT = Fault(
+    id="weights-corrupt",
+    stage=Stage.LOAD,
+    rule="A parameter file is not whole, or a weight cache's shards are not as its index says.",
+    errors={
+        "list": "Invalid parameters file format",
+        "tensor": "Invalid DLTensor file format",
+        "json": "Failed to parse JSON",
+        "missing-shard": "Cannot open",
+        "shard-size": "Encountered an corrupted parameter shard",
+    },
+)
+_MOST_EVIDENCE = 6
+
+
+@check(CORRUPT)
+def corrupt(artifact: ArtifactFacts) -> Iterator[Problem]:
+    if artifact.weights is None:
+        raise NotApplicable
+    if not (flaws := artifact.weights.flaws):
+        return
+    first, others = flaws[0], len(flaws) - 1
+    more = f" {len(flaws)} files are affected." * bool(others)
+    if first.kind == "last-tensor":
+        more = " TVM loads it with no error, and the model then gives wrong results."
+    if any(flaw.lfs_pointer for flaw in flaws):
+        fix = steps("Fetch the real files:", ["git lfs install && git lfs pull"])
+    else:
+        fix = steps("Download, copy or save the weights again, and let it finish.")
+    yield Problem(
+        summary=f"The weights are damaged: {first.file} {first.detail}.{more}",
+        evidence=tuple(f"{flaw.file} {flaw.detail}" for flaw in flaws[:_MOST_EVIDENCE]),
+        predicted_error=CORRUPT.errors.get(first.kind),
+        fix=fix,
+    )

@@ -1,0 +1,1 @@
+"""Machine code: which CPU features its reachable instructions need. Nothing is executed."""

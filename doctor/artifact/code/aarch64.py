@@ -1,0 +1,138 @@
+"""AArch64 code.
+
+Capstone names the features. It takes longer to import than all the rest of a command, and decodes
+0.5 MB a second, so it sees each distinct opcode once, and none that is plainly in ARMv8.0.
+"""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+
+from tvm_doctor.artifact.code.decoder import NONE, TESTS_CPU, Decoder, Features, Flow, Step
+from tvm_doctor.artifact.code.disassembler import by_group, decode
+
+_PIECE = 1 << 16
+_GROUPS = by_group(
+    """aes=HasAES asimddp=HasDotProd asimdfhm=HasFP16FML asimdhp=HasFullFP16 asimdrdm=HasRDM
+    atomics=HasLSE bf16=HasBF16 crc32=HasCRC cssc=HasCSSC fcma=HasComplxNum flagm=HasFlagM
+    frint=HasFRInt3264 i8mm=HasMatMulInt8 ilrcpc=HasRCPC_IMMO jscvt=HasJS lrcpc=HasRCPC
+    mops=HasMOPS paca=HasPAuth sha2=HasSHA2 sha3=HasSHA3 sm4=HasSM4 sme=HasSME
+    sme2=HasSME2 sve=HasSVE sve2=HasSVE2,HasSVE2AES,HasSVE2SHA3,HasSVE2SM4,HasSVE2BitPerm
+    svef32mm=HasMatMulFP32 svef64mm=HasMatMulFP64 sve|sme=HasSVEorSME sve2|sme=HasSVE2orSME
+    sve2p1=HasSVE2p1 sve2p1|sme=HasSVE2p1_or_HasSME sve2p1|sme2=HasSVE2p1_or_HasSME2"""
+)
+
+# Bits 31 to 10 of encodings that need none of those features, from the index by encoding in Arm's
+# Architecture Reference Manual. What is left out only costs time.
+_SCALAR = """
+    0000000000000000            # permanently undefined, and so padding
+    ...10000                    # adr, adrp
+    ...100010                   # add and subtract an immediate
+    ...1001                     # logical immediate, move wide, bitfield, extract
+    .00101 | .01101 | 01010100  # branches
+    110101100..11111000000      # br, blr, ret
+    11010100                    # exceptions
+    11010101000000110010        # hints, which old CPUs step over
+    ..011.00 | ..101.0          # load a literal; load and store pairs
+    ..111.01 | ..111.00..0 | ..111.00..1.........10  # load and store a register
+    0.00110                     # load and store vectors
+    ...0101                     # logical, add and subtract with a register
+    ...11010(100|010) | ...11011  # select, compare, multiply
+    .0.11010110.....00(001|10)  # divide, shift
+    .101101011000000000(0|10)   # reverse, count leading bits
+    .0.111110                   # fused multiply-add of floats and doubles
+    .0.111100.0                 # convert to and from fixed point
+    .0.111100.1.....(?!000000|.10000)  # compare, select and arithmetic of floats and doubles
+    .0.111100.1(?!11110).....000000    # convert to and from integers
+    00011110(?!011000110)..10001..10000 # convert between floats, doubles and halves
+    000111100.100(00|1.)..10000 # move, negate, square root, round
+"""
+_VECTOR = """
+    0...1110..1.....(0....|10...|11..0)1  # three of the same type
+    0.0.1110..1.....11(00|11)11 | 0.1.1110..1.....111011 | 0...11100.1.....11.111
+    0...1110(0.|10)1.........00           # three of different types
+    0...1110..10000(0....|100..|1010.|110..|1110.)10  # two registers
+    0.0011100.100001011.10 | 0...11101.100001111110
+    0...1110..11000(00011|.1010|11011)10 | 0.1.1110..11000011..10  # across lanes
+    0...1110000.....0....1 | 0..01110000.....0....0 | 0.001110..0.....0...10  # copy, permute
+    0...11110.......(0....|10...|110..)1 | 0..0111100000...111.01  # shift, move an immediate
+    0.0.11111.......(0.01|1001).0         # floats by an element
+    0...1111(01|10)......(0.10|101.).0 | 0.001111(01|10)......1.00.0  # integers by an element
+    0.101111(01|10)......0.00.0
+"""
+_ID_REGISTER = 0xD5380  # bits 31 to 12 of `mrs` from one of the CPU's ID registers
+_CLEAR_LOW_BITS = bytes(byte & 0xFC for byte in range(256))
+
+
+@cache
+def _baseline() -> re.Pattern[str]:
+    scalar, vector = (table.strip().replace("\n", "\n|") for table in (_SCALAR, _VECTOR))
+    return re.compile(f"{scalar}\n|(?=0(..0|1.1)111)({vector}\n)", re.VERBOSE)
+
+
+def in_baseline(opcode: int) -> bool:
+    return _baseline().match(f"{opcode:032b}") is not None
+
+
+def decoded_features(opcode: int) -> Features | None:
+    """None if it is no instruction. `opcode` lacks the two registers in bits 9 to 0."""
+    for registers in (0x082, 0x3FF):  # two distinct even ones, or the fixed bits of `retaa`
+        if it := decode("AARCH64", "", struct.pack("<I", opcode | registers)):
+            return frozenset(_GROUPS[group] for group in it.groups if group in _GROUPS)
+    return None
+
+
+@lru_cache(1 << 17)
+def _features(opcode: int) -> Features | None:
+    if opcode >> 12 == _ID_REGISTER:
+        return frozenset([TESTS_CPU])
+    return NONE if in_baseline(opcode) else decoded_features(opcode)
+
+
+def _signed(word: int, shift: int, bits: int) -> int:
+    sign = 1 << bits - 1
+    return (((word >> shift) & (2 * sign - 1)) ^ sign) - sign
+
+
+def _flow(word: int) -> tuple[Flow, int | None]:
+    """Where an instruction leads, and how many words away."""
+    if word & 0x7C000000 == 0x14000000:
+        return "call" if word >> 31 else "jump", _signed(word, 0, 26)
+    if word >> 24 == 0x54 or word & 0x7E000000 == 0x34000000:
+        return "branch", _signed(word, 5, 19)
+    if word & 0x7E000000 == 0x36000000:
+        return "branch", _signed(word, 5, 14)
+    if word >> 25 == 0x6B and not word >> 21 & 1:  # `br` and `ret`, but not `blr`
+        return "stop" if word >> 22 & 1 else "table", None
+    return "stop" if word >> 16 == 0 or word >> 21 == 0x6A1 else "next", None  # `udf`, `brk`
+
+
+class AArch64(Decoder):
+    def run(self, address: int) -> Iterator[Step]:
+        while address + 4 <= self.end:
+            (word,) = struct.unpack_from("<I", self.code, address - self.base)
+            if (features := _features(word & ~0x3FF)) is None:
+                return
+            flow, words = _flow(word)
+            yield Step(address, 4, features, flow, None if words is None else address + 4 * words)
+            address += 4
+
+    def text(self, address: int) -> str:
+        at = address - self.base
+        return it.text if (it := decode("AARCH64", "", self.code[at : at + 4])) else ""
+
+    def sweep(self, start: int, end: int) -> Iterator[tuple[int, int, Features]]:
+        end -= (end - start) % 4
+        for first in range(start, end, _PIECE):
+            last = min(first + _PIECE, end)
+            words = bytearray(self.code[first - self.base : last - self.base])
+            words[0::4] = bytes(len(words) // 4)
+            words[1::4] = words[1::4].translate(_CLEAR_LOW_BITS)
+            kinds = set(map(_features, set(memoryview(words).cast("I"))))
+            yield first, last, NONE.union(*filter(None, kinds))
+
+    def call_targets(self) -> Iterable[int]:
+        for call in re.finditer(rb"[\x94-\x97]", self.code[3::4]):
+            (word,) = struct.unpack_from("<I", self.code, 4 * call.start())
+            yield self.base + 4 * (call.start() + _signed(word, 0, 26))

@@ -1,0 +1,163 @@
+"""Read an ELF library or object into a `Binary` and its symbols."""
+
+import contextlib
+import struct
+from collections.abc import Iterator
+from typing import IO, Any
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from msgspec.structs import replace
+
+from tvm_doctor.artifact.blob import is_blob_symbol
+from tvm_doctor.artifact.contents import ENTRY_NAME, Binding, Contents, Damaged, Symbols
+from tvm_doctor.artifact.cursor import Cursor, Malformed
+from tvm_doctor.artifact.elf.attributes import arm_float_abi, riscv_isa
+from tvm_doctor.artifact.elf.file import (
+    PT_DYNAMIC,
+    PT_INTERP,
+    SHF_EXECINSTR,
+    STB_LOCAL,
+    STB_WEAK,
+    STT_FUNC,
+    STT_GNU_IFUNC,
+    ElfFile,
+    Symbol,
+)
+from tvm_doctor.artifact.elf.layout import find_code, find_constants
+from tvm_doctor.artifact.elf.linking import link_library, link_object
+from tvm_doctor.artifact.tables import c_string
+from tvm_doctor.model.artifact import Damage
+from tvm_doctor.model.binary import Binary
+from tvm_doctor.model.platforms import CPUS
+
+_KINDS: dict[str, Any] = {"ET_DYN": "shared", "ET_REL": "object", "ET_EXEC": "executable"}
+_CPU_OF = {(cpu.elf_machine, cpu.bits): name for name, cpu in CPUS.items()}
+# pyelftools trusts the offsets and counts that it reads, so a bad one raises any of these.
+_PARSE_ERRORS = (
+    ELFError,
+    ConstructError,
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    OSError,
+    RecursionError,
+    ValueError,
+    struct.error,
+)
+
+
+@contextlib.contextmanager
+def parsing_elf() -> Iterator[None]:
+    try:
+        yield
+    except _PARSE_ERRORS as error:
+        raise Malformed(f"its ELF structure is invalid ({error})") from error
+
+
+def read_elf(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
+    """Add the file to `contents.binaries`, and return its symbols."""
+    with parsing_elf():
+        return _Reader(ElfFile(stream, size), contents).read(name)
+
+
+class _Reader:
+    def __init__(self, file: ElfFile, contents: Contents) -> None:
+        self.file, self.contents, self.symbols = file, contents, Symbols()
+
+    def read(self, name: str) -> Symbols:
+        self.contents.binaries.append(binary := self._identify(name))
+        if binary.kind == "object":
+            self._read_object()
+        else:
+            self._read_linked()
+        if binary.cpu == "arm":
+            self._read_float_abi()
+        elif binary.elf_machine == CPUS["riscv64"].elf_machine:
+            with contextlib.suppress(ELFError):  # a tag that is newer than pyelftools
+                self._learn(isa=riscv_isa(self.file))
+        self.symbols.constants = find_constants(self.file)
+        return self.symbols
+
+    def _identify(self, name: str) -> Binary:
+        elf, machine, flags = self.file.elf, self.file.machine, self.file.elf["e_flags"]
+        cpu = _CPU_OF.get((machine, elf.elfclass), f"elf{elf.elfclass}-machine-{machine}")
+        float_abi = None
+        if cpu == "arm":  # EF_ARM_ABI_FLOAT_HARD and _SOFT, which only linked files carry
+            float_abi = "hard" if flags & 0x400 else "soft" if flags & 0x200 else None
+        elif cpu.startswith("riscv"):
+            float_abi = ("soft", "single", "double", "quad")[flags >> 1 & 3]
+        return Binary(
+            name=name,
+            format="elf",
+            kind=_KINDS.get(elf["e_type"]),
+            cpu=cpu if elf.little_endian else f"{cpu.removesuffix('le')}_be",
+            bits=elf.elfclass,
+            elf_machine=machine,
+            float_abi=float_abi,
+            float_abi_flagged=float_abi is not None,
+        )
+
+    def _learn(self, **facts: Any) -> None:
+        self.contents.binaries[-1] = replace(self.contents.binaries[-1], **facts)
+
+    def _read_float_abi(self) -> None:
+        """The attributes are the compiler's word, and the header's flag only the linker's."""
+        flagged = self.contents.binaries[-1].float_abi
+        if flagged != "hard" and (abi := arm_float_abi(self.file)) not in (None, flagged):
+            self._learn(float_abi=abi, float_abi_flagged=False)
+
+    def _read_object(self) -> None:
+        file = self.file
+        if not file.read_sections():
+            raise Damaged("cut-code", file.cut("before the end of its section table"))
+        table = file.symbol_table()
+        self._bind(table)
+        link_object(file, table, self.symbols)
+        find_code(file, table, self.symbols)
+
+    def _read_linked(self) -> None:
+        file = self.file
+        file.read_segments()
+        if not file.read_sections():
+            detail = file.cut("before the end of its section table")
+            self.contents.damage = Damage("cut-tail", detail)
+        if interpreter := file.segment(PT_INTERP):
+            self._learn(interpreter=c_string(file.table(interpreter.offset, interpreter.size), 0))
+        # The dynamic table decides what a linked file exports.
+        local = [symbol for symbol in file.symbol_table() if symbol[1] == STB_LOCAL]
+        exported: list[Symbol] = []
+        if dynamic := file.segment(PT_DYNAMIC):
+            exported, facts = link_library(file, dynamic, self.symbols)
+            self._learn(**facts)
+        self._bind(table := local + exported)
+        find_code(file, table, self.symbols)
+
+    def _bind(self, table: list[Symbol]) -> None:
+        symbols = self.symbols
+        for name, scope, kind, section, value, _ in table:
+            binding: Binding
+            if section == 0:
+                binding = "import"
+            elif scope == STB_LOCAL:
+                binding = "local"
+            elif kind in (STT_FUNC, STT_GNU_IFUNC) or (not kind and self._is_code(section)):
+                binding = "alias" if scope == STB_WEAK else "function"
+            else:
+                binding = "data"
+                if is_blob_symbol(name):
+                    symbols.blobs[name] = self._data(section, value)
+                elif name == ENTRY_NAME:
+                    symbols.entry_name = self._data(section, value)
+            symbols.bindings[name] = binding
+            symbols.has_ifunc |= kind == STT_GNU_IFUNC
+
+    def _is_code(self, section: int) -> bool:
+        sections = self.file.sections
+        return section < len(sections) and bool(sections[section].flags & SHF_EXECINSTR)
+
+    def _data(self, index: int, value: int) -> Cursor:
+        if self.file.loaded:
+            return self.file.at_address(value)
+        section = self.file.sections[index]
+        return self.file.range(section.offset + value, section.size - value)

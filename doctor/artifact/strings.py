@@ -1,0 +1,78 @@
+"""What the strings among a binary's constants tell of its functions and their lookups."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from tvm_doctor.artifact.contents import Symbols
+from tvm_doctor.artifact.cursor import Cursor
+from tvm_doctor.model.artifact import SET_DEVICE, Signature
+
+MOST_BYTES = 2 << 20
+"""Read from each end of a run of constants. The middle of a longer one is weights."""
+
+_MOST_RUNS = 64
+_LONGEST_NAME = 1024
+_NAMESPACES = (rb"tvm\.contrib\.", rb"vm\.builtin\.", rb"runtime\.")
+_NAME = re.compile(rb"\0([A-Za-z][A-Za-z0-9]*[._][\w.]{3,})(?=\0)")
+_TENSOR_FIELD = (".device_id", ".byte_offset", ".device_type", ".ndim", ".dtype", ".strides")
+_NOT_CALLED = (*_TENSOR_FIELD, ".dll", "_ctx", "_library_bin", "_mblob")
+
+
+class Strings:
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
+
+    @cached_property
+    def _text(self) -> bytes:
+        runs = sorted(self._outside_blobs(), key=lambda run: -run.left)[:_MOST_RUNS]
+        parts, left = [b""], 8 * MOST_BYTES
+        for run in sorted(runs, key=lambda run: run.position):
+            parts.append(run.peek(min(MOST_BYTES, left)))
+            if (rest := min(run.left - MOST_BYTES, MOST_BYTES, left - len(parts[-1]))) > 0:
+                parts[-1] += run.at(run.left - rest, rest).peek(rest)
+            left -= len(parts[-1])
+        return b"\0".join(parts)
+
+    def _outside_blobs(self) -> Iterator[Cursor]:
+        blobs = sorted((it.position, 8 + it.copy().u64()) for it in self._symbols.blobs.values())
+        for run in map(Cursor.copy, self._symbols.constants):
+            for start, size in blobs[:_MOST_RUNS]:
+                if run.position <= start < run.end:
+                    yield run.take(start - run.position)
+                    run.take(min(size, run.left))
+            yield run
+
+    def signature(self, function: str) -> Signature | None:
+        """From the errors with which the function refuses other arguments."""
+        name = re.escape(function.encode())
+        if old := re.search(name + rb": num_args should be (\d{1,4})", self._text):
+            return Signature(function, int(old[1]))
+        if new := re.search(name + rb"\((\w+: [^\0]{1,4000}|)\)\0", self._text):
+            text = re.sub(r"T\.int64\((\d+)\)", r"\1", new[1].decode(errors="replace"))
+            return Signature(function, len(re.findall(r"(?:^|, )[\w.]+: ", text)), text)
+        return None
+
+    # In a stripped file, or one from an early release, lookups survive only as strings.
+
+    def launches(self) -> list[str]:
+        names = [
+            re.split(rb"\W", self._text[max(0, end.start() - _LONGEST_NAME) : end.end() - 1])[-1]
+            for end in re.finditer(rb"_kernel_?\d*\0", self._text)
+        ]
+        uses_gpu = f"{SET_DEVICE}\0".encode() in self._text
+        return [SET_DEVICE, *map(bytes.decode, names)] if uses_gpu else []
+
+    def library_calls(self) -> list[str]:
+        return [
+            found[0].decode()
+            for namespace in _NAMESPACES
+            for found in re.finditer(namespace + rb"[\w.]{1,1024}(?=\0)", self._text)
+            if self._text[found.start() - 1] not in b"._/"
+        ]
+
+    def other_names(self) -> list[str]:
+        """Names that are neither those of arguments nor parts of messages about them."""
+        arguments = set(re.findall(rb"[( ]([\w.]{1,200}): ", self._text))
+        names = (name.decode() for name in _NAME.findall(self._text) if name not in arguments)
+        return [name for name in names if not name.endswith(_NOT_CALLED)]

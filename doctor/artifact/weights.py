@@ -1,0 +1,110 @@
+"""Parameter files and weight caches. No weight is read: only what says where each is."""
+
+import json
+import os
+
+import msgspec
+
+from tvm_doctor.artifact.cursor import Cursor, Malformed
+from tvm_doctor.artifact.magic import describe_stranger
+from tvm_doctor.artifact.tensors import DataCut, skip_tensor
+from tvm_doctor.model.weights import WeightFlaw, WeightFlawKind, Weights
+
+MAX_INDEX = 64 << 20
+
+
+def read_params(file: Cursor, name: str) -> Weights:
+    kind: WeightFlawKind = "list"
+    names = count = size = 0
+    try:
+        file.take(16)
+        names = file.copy().u64()
+        file.skip_strings()
+        if file.u64() != names:
+            raise Malformed("it has not as many tensors as names")
+        kind = "tensor"
+        while count < names:
+            size += skip_tensor(file)
+            count += 1
+    except Malformed as error:
+        if isinstance(error, DataCut) and count + 1 == names:
+            kind = "last-tensor"
+        flaw = WeightFlaw(kind, name, f"is cut short or corrupt: {error}")
+        return Weights(tensors=count, size=size, flaws=(flaw,))
+    return Weights(tensors=count, size=size)
+
+
+def stranger_for_params(head: bytes, name: str) -> Weights:
+    """For a file that is named as parameters, and does not start as they do."""
+    detail, content = describe_stranger(head)
+    detail = detail.replace("compiled code", "in TVM's format for parameters")
+    return Weights(flaws=(WeightFlaw("list", name, detail, content == "lfs-pointer"),))
+
+
+class _Tensor(msgspec.Struct):
+    name: str
+    shape: list[int]
+    dtype: str
+    format: str
+    nbytes: int
+    byteOffset: int
+
+
+class _Shard(msgspec.Struct):
+    dataPath: str
+    format: str
+    nbytes: int
+    records: list[_Tensor]
+
+
+class _Index(msgspec.Struct):
+    records: list[_Shard]
+
+
+def read_cache(folder: str, indexes: list[str]) -> Weights:
+    """`indexes` are the names of its JSON files. They describe the same shards."""
+    name = indexes[0]
+    with open(os.path.join(folder, name), "rb") as file:
+        data = file.read(MAX_INDEX + 1)
+    try:
+        if len(data) > MAX_INDEX:
+            raise ValueError(f"it is over {MAX_INDEX >> 20} MiB")
+        shards = msgspec.convert(json.loads(data.decode()), _Index).records
+    except (ValueError, RecursionError) as error:  # TVM's parser takes plain UTF-8 only, too
+        detail, content = describe_stranger(data[:512])
+        detail = f"is not a valid index ({error})" if "compiled code" in detail else detail
+        flaw = WeightFlaw(
+            "index" if isinstance(error, (msgspec.ValidationError, UnicodeError)) else "json",
+            name,
+            detail,
+            content == "lfs-pointer",
+        )
+        return Weights(indexes=tuple(indexes), flaws=(flaw,))
+    tensors = [tensor for shard in shards for tensor in shard.records]
+    # `f32-to-bf16` stores half of what is loaded.
+    widened = (t.nbytes for t in tensors if (t.format, t.dtype) == ("f32-to-bf16", "float32"))
+    return Weights(
+        tensors=len(tensors),
+        size=sum(tensor.nbytes for tensor in tensors) + sum(widened),
+        indexes=tuple(indexes),
+        flaws=tuple(filter(None, (_shard_flaw(folder, name, shard) for shard in shards))),
+    )
+
+
+def _shard_flaw(folder: str, index: str, shard: _Shard) -> WeightFlaw | None:
+    name = shard.dataPath
+    if os.path.isabs(name) or os.pardir in os.path.normpath(name).split(os.sep):
+        return WeightFlaw("missing-shard", name, "is outside the folder, so it is not deployed")
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path):
+        return WeightFlaw("missing-shard", name, "is missing")
+    if (size := os.path.getsize(path)) != shard.nbytes:
+        with open(path, "rb") as file:
+            detail, content = describe_stranger(file.read(512))
+        if content != "lfs-pointer":
+            detail = f"has {size} bytes, but {index} says {shard.nbytes}"
+        return WeightFlaw("shard-size", name, detail, content == "lfs-pointer")
+    for tensor in shard.records:
+        if not 0 <= tensor.byteOffset <= size - tensor.nbytes or min([0, *tensor.shape]) < 0:
+            return WeightFlaw("index", index, f"puts {tensor.name} outside {name}")
+    return None

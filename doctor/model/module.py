@@ -1,0 +1,80 @@
+"""The modules that an artifact imports: kernels, executors and other runtimes."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tvm_doctor.model.fact import Unknown
+from tvm_doctor.model.platforms import BACKEND_OF_MODULE
+from tvm_doctor.model.releases import ReleasesText
+from tvm_doctor.model.text import Dotted
+
+HOST_CODE = "_lib"
+"""The type key that stands for the library itself in the import tree."""
+MODEL_EXECUTORS = (
+    *("GraphRuntimeFactory", "GraphExecutorFactory", "AotExecutorFactory", "VMExecutable"),
+    *("relax.Executable", "relax.VMExecutable"),
+)
+EXECUTORS = (*MODEL_EXECUTORS, "metadata", "metadata_module")
+"""Module types that releases have added, renamed or dropped."""
+
+
+def vm_builtin(name: str) -> bool:
+    """These come with the VM, so a runtime that lacks one is of another version."""
+    return name.startswith("vm.builtin.")
+
+
+class CudaCode(Struct, frozen=True):
+    """One image that the CUDA driver can be given."""
+
+    kind: Literal["ptx", "cubin"]
+    sm: int
+    suffix: str = ""
+    """`a` for code tied to one GPU, `f` for code tied to a family."""
+    version: Dotted | Unknown = Unknown("the image does not record its version")
+    """The PTX `.version`, or the CUDA toolkit that built the cubin."""
+
+    @property
+    def arch(self) -> str:
+        return f"sm_{self.sm}{self.suffix}"
+
+
+class Module(Struct, frozen=True):
+    type: str
+    format: str | None = None
+    kernels: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+    """What it offers to callers: a model's functions, or the subgraphs of another runtime."""
+    calls: tuple[str, ...] = ()
+    """The packed functions that an executor looks up."""
+    weights: int = 0
+    """Bytes of constants."""
+    cuda: tuple[CudaCode, ...] = ()
+    gfx: str | None = None
+    """The AMD GPU that a ROCm code object is for."""
+    features: tuple[str, ...] = ()
+    """Optional features of the GPU that the kernels use."""
+    threads: dict[str, int] = {}
+    """By kernel, the threads of a block, where the code states them."""
+    shared_memory: dict[str, int] = {}
+    """By kernel, the bytes of shared memory that it declares."""
+    readable_by: ReleasesText | None = None
+    """The runtimes that read this form of the payload, if its form has changed."""
+    opaque: bool = False
+    """The payload's format is not known to us, so it may define any function."""
+    unread: str | None = None
+    """Why a payload of a known format could not be read, if so."""
+
+    @property
+    def backend(self) -> str | None:
+        return BACKEND_OF_MODULE.get(self.type)
+
+
+class TreeNode(Struct, frozen=True):
+    """A place in the import tree. A node that none imports is a root."""
+
+    type: str
+    module: int | None
+    """Its index in the artifact's `modules`; None for the host code."""
+    imports: tuple[int, ...] = ()
+    """Indices of other nodes."""

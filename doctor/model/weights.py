@@ -1,0 +1,47 @@
+"""Weights that are kept apart from the code, and the folder that holds both."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+CACHE_INDEXES = ("tensor-cache.json", "ndarray-cache.json")
+"""What a runtime reads in a weight cache: from TVM 0.22 on, and before."""
+
+WeightFlawKind = Literal[
+    "list",  # the header or the names of a parameter file
+    "tensor",
+    "last-tensor",  # only the end of its data is missing, which TVM does not notice
+    "json",  # a weight cache's index is not JSON
+    "index",  # it is not text, or says what cannot be
+    "missing-shard",
+    "shard-size",
+]
+
+
+class WeightFlaw(Struct, frozen=True):
+    kind: WeightFlawKind
+    file: str
+    detail: str
+    lfs_pointer: bool = False
+
+
+class Weights(Struct, frozen=True, kw_only=True):
+    """A parameter file or a weight cache."""
+
+    tensors: int = 0
+    size: int = 0
+    """Bytes, once loaded."""
+    indexes: tuple[str, ...] = ()
+    """The names under which a weight cache has its JSON."""
+    flaws: tuple[WeightFlaw, ...] = ()
+
+
+class Deployment(Struct, frozen=True, kw_only=True):
+    """What else is in the folder that an artifact was found in."""
+
+    folder: str
+    graphs: tuple[str, ...] = ()
+    """JSON files for the graph executor."""
+    weights: int = 0
+    """Bytes in the largest set of weights."""
+    has_code: bool = False
