@@ -36,6 +36,8 @@ NO_FEATURE = Fault(
     errors={
         "opencl, float16": "Half precision floating point not supported by OpenCL implementation",
         "opencl, float64": "Double precision floating point not supported by OpenCL implementation",
+        "cuda, bfloat16": 'identifier "nv_bfloat16" is undefined',
+        "cuda, float8": 'identifier "__nv_fp8',
         "webgpu, float16": "requires WebGPU extension shader-f16",
     },
 )
@@ -53,8 +55,6 @@ def no_feature(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem
         answers = {feature: _supports(gpu, feature) for feature in module.features}
         if lacking := [feature for feature, answer in answers.items() if answer is False]:
             error = NO_FEATURE.errors.get(f"{gpu.backend}, {lacking[0]}")
-            if gpu.backend == "cuda":  # the device compiles the source while it loads it
-                error = "error"
             yield Problem(
                 summary=f"The kernels use {listing(lacking)}, which the device's GPU lacks.",
                 evidence=(
@@ -67,7 +67,7 @@ def no_feature(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem
                     "q4f32_1 in MLC LLM. The target must not declare what the GPU lacks:",
                     rebuild_code(artifact, device),
                 ),
-                stage=Stage.LOAD if gpu.backend == "cuda" else None,
+                stage=Stage.LOAD if gpu.backend == "cuda" else None,  # which compiles the source
             )
         elif unasked := [feature for feature, answer in answers.items() if answer is None]:
             raise FactMissing(f"the device does not say whether its GPU has {listing(unasked)}")
@@ -77,16 +77,18 @@ def no_feature(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem
 OVER_LIMIT = Fault(
     id="gpu-limit-exceeded",
     stage=Stage.LAUNCH,
-    rule="A kernel states more threads or shared memory for a block than the GPU allows.",
-    errors={"cuda, threads": "CUDALaunch", "cuda, source": "uses too much shared data"},
+    rule="A kernel needs more threads or shared memory for a block than the GPU allows.",
+    errors={
+        "cuda, threads": "CUDALaunch",
+        "cuda, source": "uses too much shared data",
+        "opencl, threads": "CL_INVALID_WORK_GROUP_SIZE",
+    },
 )
 
 
 def _over_limit_says(module: Module, what: str) -> str | None:
-    if module.type != "cuda":
-        return None
-    if what == "threads":
-        return OVER_LIMIT.errors["cuda, threads"]
+    if what == "threads" or module.type != "cuda":
+        return OVER_LIMIT.errors.get(f"{module.type}, {what}")
     return (
         OVER_LIMIT.errors["cuda, source"] if module.format == "cuda" else "CUDA_ERROR_INVALID_PTX"
     )

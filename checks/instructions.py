@@ -8,6 +8,7 @@ from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, known, maybe
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.platforms import feature_title
 from tvm_doctor.model.text import listing
 
 ILLEGAL = Fault(
@@ -17,7 +18,7 @@ ILLEGAL = Fault(
     errors={"crash": "Illegal instruction"},
     consequence_of=WRONG_MACHINE,
 )
-_MOST_EVIDENCE = 4
+_MOST_NAMED = 8
 _SILENT = "abm"  # without it `lzcnt` runs as `bsr`, which gives another number
 
 
@@ -36,7 +37,7 @@ def illegal(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     unmet = {f: use for f, use in uses.items() if has.isdisjoint(f.split("|"))}
     lacking = {f: use for f, use in unmet.items() if set(f.split("|")) <= set(device.cpu_lacks)}
     if lacking:
-        names = listing([feature.replace("|", " or ") for feature in lacking], most=8)
+        names = listing(list(map(feature_title, lacking)), _MOST_NAMED)
         crashes = list(lacking) != [_SILENT]
         ordered = sorted(lacking.values(), key=lambda use: use.feature == _SILENT)
         exported = {prefix + name for name in artifact.functions for prefix in ("", "__tvm_ffi_")}
@@ -46,7 +47,7 @@ def illegal(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
             evidence=(
                 *(
                     f"{use.function}: `{use.instruction}` needs {use.feature}"
-                    for use in ordered[:_MOST_EVIDENCE]
+                    for use in ordered[:_MOST_NAMED]
                 ),
                 f"the device's CPU: {maybe(device.cpu_model) or cpu}",
             ),

@@ -59,7 +59,7 @@ def other_libc(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem
                 raise device.loader.no_answer(unanswered[0])
             if not missing:
                 return
-            symbols, stage, _, error = failure_of(missing, device)
+            symbols, stage, _, error = failure_of(missing, artifact, device)
             evidence.append(f"{libc} has no {listing(symbols)}")
     except FactMissing:
         if libc == "musl":

@@ -95,7 +95,7 @@ def no_symbol(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]
     missing = [used for used in missing if not TVM_SYMBOL.match(used.name)]
     if missing:
         artifact.require_whole()
-        symbols, stage, consequence, error = failure_of(missing, device)
+        symbols, stage, consequence, error = failure_of(missing, artifact, device)
         names = listing([used.name for used in missing])
         advice = (text for kind, text in _ADVICE.items() if re.fullmatch(kind, symbols[0]))
         where = "what its compiler links in" if unlinked else "the libraries that the file needs"

@@ -1,6 +1,5 @@
-"""Host code built for another operating system, CPU or float ABI than the device's."""
+"""Host code built for another operating system or CPU than the device's."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from tvm_doctor.checks.wording import (
@@ -15,12 +14,11 @@ from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import known
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 from tvm_doctor.model.platforms import APPLE_SYSTEMS, CPUS, cpu_title, os_title
-from tvm_doctor.model.text import listing
 
-_SKIPPED_BY_GLIBC = "cannot open shared object file: No such file or directory"
+SKIPPED_BY_GLIBC = "cannot open shared object file: No such file or directory"
 
 
-def _meets_loader(artifact: ArtifactFacts) -> bool:
+def meets_loader(artifact: ArtifactFacts) -> bool:
     """Rather than the linker. A library with a wrong name will, once it has been renamed."""
     linked = any(binary.kind == "shared" for binary in artifact.binaries)
     return artifact.route == "dlopen" or (artifact.route is None and linked)
@@ -56,7 +54,7 @@ def wrong_format(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Probl
     formats = _FORMATS_OF.get(os, ("elf",))
     foreign = [b for b in artifact.binaries if b.format not in (*formats, "appledouble", "c")]
     litter = [b for b in artifact.binaries if b.format == "appledouble" and "macho" not in formats]
-    if _meets_loader(artifact):
+    if meets_loader(artifact):
         error = loader_says(device, WRONG_FORMAT.errors["loader"])
     else:
         error = linker_says(device, WRONG_FORMAT.errors["linker"])
@@ -93,7 +91,7 @@ WRONG_CPU = Fault(
     stage=Stage.LINK,
     rule="The host code's CPU or word size differs from that of the process that loads it.",
     errors={
-        "loader": _SKIPPED_BY_GLIBC,
+        "loader": SKIPPED_BY_GLIBC,
         "loader, other word size": "wrong ELF class: ELFCLASS{bits}",
         "macOS loader": "incompatible architecture",
         "linker, 64-bit object": "Relocations in generic ELF (EM: {machine})",
@@ -109,10 +107,10 @@ WRONG_CPU = Fault(
 def _wrong_cpu_says(artifact: ArtifactFacts, binary: Binary, device: DeviceFacts) -> str | None:
     cpu, errors = known(device.cpu), WRONG_CPU.errors
     if binary.format == "macho":
-        return errors["macOS loader"] if _meets_loader(artifact) else None
+        return errors["macOS loader"] if meets_loader(artifact) else None
     if binary.cpu not in CPUS or cpu not in CPUS:
         return None
-    if _meets_loader(artifact):
+    if meets_loader(artifact):
         key = "loader" if binary.bits == CPUS[cpu].bits else "loader, other word size"
         return loader_says(device, errors[key].format(bits=binary.bits))
     if binary.elf_machine == CPUS[cpu].elf_machine:
@@ -157,77 +155,3 @@ def wrong_cpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]
             rebuild_code(artifact, device),
         ),
     )
-
-
-WRONG_FLOAT_ABI = Fault(
-    id="float-abi-mismatch",
-    stage=Stage.LINK,
-    rule="On 32-bit Arm or RISC-V, the code passes floats in other registers than the device does.",
-    errors={
-        "loader": _SKIPPED_BY_GLIBC,
-        "arm linker": "uses VFP register arguments",
-        "riscv linker": "can't link {artifact}-float modules with {device}-float modules",
-    },
-    consequence_of=(WRONG_FORMAT.id, WRONG_CPU.id),
-)
-# What takes no floats, or takes them the same way under both ABIs.
-_FLOAT_FREE = re.compile(r"_?_?(aeabi|cxa|stack_chk|gnu)_|TVM|mem|str|_Unwind|(malloc|free|abort)$")
-
-
-@check(WRONG_FLOAT_ABI)
-def wrong_float_abi(
-    artifact: ArtifactFacts, device: DeviceFacts | None = None
-) -> Iterator[Problem]:
-    binaries = [binary for binary in artifact.binaries if binary.float_abi]
-    android = any((binary.cpu, binary.os) == ("arm", "android") for binary in binaries)
-    applies_if(binaries and (device or android))
-    abi = known(device.float_abi) if device else "soft"  # as on every Android device
-    binary = next((binary for binary in binaries if binary.float_abi != abi), None)
-    if binary is None or abi is None:
-        return
-    arm, errors = binary.cpu == "arm", WRONG_FLOAT_ABI.errors
-    refused = binary.kind != "shared" or (
-        binary.float_abi_flagged and device and device.libc == "glibc"
-    )
-    if device is None or not refused:
-        yield from _silently_wrong(artifact, binary, device)
-        return
-    if _meets_loader(artifact):
-        error = loader_says(device, errors["loader"])
-    else:
-        wording = errors["arm linker" if arm else "riscv linker"]
-        error = linker_says(device, wording.format(artifact=binary.float_abi, device=abi))
-    source = "Tag_ABI_VFP_args" if arm and binary.kind == "object" else "e_flags"
-    yield Problem(
-        summary=f"The code uses the {binary.float_abi}-float ABI, "
-        f"but the device uses the {abi}-float ABI.",
-        evidence=(f"{binary.name}: {source} means {binary.float_abi}", *device_identity(device)),
-        predicted_error=error,
-        fix=steps(
-            f"Set `{'mfloat-abi' if arm else 'mabi'}` in the target; the triple does not imply it:",
-            rebuild_code(artifact, device),
-        ),
-    )
-
-
-def _silently_wrong(
-    artifact: ArtifactFacts, binary: Binary, device: DeviceFacts | None
-) -> Iterator[Problem]:
-    """Only glibc's loader refuses such a file. TVM passes it pointers, so only libm is misled."""
-    if calls := [used.name for used in artifact.imports if not _FLOAT_FREE.match(used.name)]:
-        system = "Android" if binary.os == "android" else "the device"
-        yield Problem(
-            summary=f"The code uses the {binary.float_abi}-float ABI, and {system} does not. It "
-            f"loads, and then {listing(calls)} get the wrong numbers, with no error.",
-            evidence=(
-                f"{binary.name}: its build attributes say {binary.float_abi}, "
-                f"and it needs {listing(binary.libraries) or 'no library'}",
-                *(device_identity(device) if device else ()),
-            ),
-            fix=steps(
-                "Use a triple and a `mfloat-abi` that fit the linker. For the NDK they are "
-                "armv7a-linux-androideabi and soft, not gnueabihf.",
-                rebuild_code(artifact, device) if device else [],
-            ),
-            stage=Stage.RUN,
-        )

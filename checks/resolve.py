@@ -9,7 +9,7 @@ from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.binary import Binary, Import
 from tvm_doctor.model.c_library import GLIBC_LIBRARIES, STANDARD, libc_of
 from tvm_doctor.model.device import DeviceFacts, Library
-from tvm_doctor.model.fact import FactMissing
+from tvm_doctor.model.fact import FactMissing, maybe
 from tvm_doctor.model.fault import Stage
 
 WRONG_MACHINE = ("artifact-damaged", "wrong-binary-format", "cpu-arch-mismatch")
@@ -119,11 +119,16 @@ class Failure(NamedTuple):
     error: str | None
 
 
-def failure_of(missing: list[Import], device: DeviceFacts) -> Failure:
-    """Only glibc, and Apple's loader, put off looking up a function until it is called."""
-    libc = device.libc if isinstance(device.libc, str) else ""
-    at_once = [used.name for used in missing if not used.lazy or libc in ("bionic", "musl")]
+def failure_of(missing: list[Import], artifact: ArtifactFacts, device: DeviceFacts) -> Failure:
+    """glibc puts off looking up what is only called, musl anything, and bionic nothing."""
+    libc, binary = maybe(device.libc) or "", linked_binary(artifact, device)
+    at_once = [used.name for used in missing if not used.lazy or libc == "bionic"]
     symbols = at_once or [used.name for used in missing]
+    if libc == "musl" and binary is None:  # Alpine's linker binds at once, and others do not
+        return Failure(symbols, Stage.BIND, "It fails to load, or crashes.", None)
+    if libc == "musl" and binary and not binary.binds_now:
+        consequence = "It loads, and then a call crashes with SIGSEGV."
+        return Failure(symbols, Stage.RUN, consequence, crash_says(device, "Segmentation fault"))
     named = symbols[0] if len(symbols) == 1 else ""
     error = UNDEFINED[libc].format(symbol=named).strip(": ") if libc in UNDEFINED else None
     if at_once:

@@ -83,7 +83,7 @@ def _imports(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
         missing = [it for it in unresolved(artifact, device).missing if TVM_SYMBOL.match(it.name)]
     if not missing or artifact.container == "ar":
         return
-    symbols, stage, consequence, error = failure_of(missing, device)
+    symbols, stage, consequence, error = failure_of(missing, artifact, device)
     if stage == Stage.RUN and any(name.endswith("RegisterSystemLibSymbol") for name in symbols):
         stage, consequence = Stage.BIND, "Loading it ends the process with exit code 127."
     harmless = stage == Stage.RUN and all("ErrorSet" in name for name in symbols)

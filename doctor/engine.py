@@ -50,7 +50,7 @@ def _judge(
                     placed = msgspec.structs.replace(finding, artifact=artifact, device=device)
                     found.append((stage, check, placed))
                 if len(found) == before:
-                    passed.append(Passed(check.fault.id, artifact, device))
+                    passed.append(check.fault)
 
     failed = {finding.id for _, _, finding in found if finding.status == "fail"}
     found = [
@@ -61,7 +61,11 @@ def _judge(
     found.sort(key=lambda item: _STAGES.index(item[0]))
     return Report(
         findings=tuple(finding for _, _, finding in found),
-        passed=tuple(passed),
+        passed=tuple(
+            Passed(fault.id, artifact, device)
+            for fault in passed
+            if failed.isdisjoint(fault.consequence_of)  # or it had nothing real to judge
+        ),
         faults=tuple({check.fault.id: check.fault for _, check, _ in found}.values()),
     )
 

@@ -25,6 +25,8 @@ from tests.support import (
     first_fault,
     report,
 )
+from tvm_doctor.artifact.reader import read_artifact
+from tvm_doctor.model.module import vm_builtin
 
 SAVED = PROFILES / "version-1.json"
 
@@ -55,6 +57,11 @@ def test_functions_that_are_there(x86, saved, tmp_path):
     assert_works(x86, path := build(tmp_path / "net.so", mod=calling_packed("runtime.NumThreads")))
     assert_clean(check(path, saved))
     assert_clean(check(build(tmp_path / "sort.so", mod=relax_vm("tvm.contrib.sort.sort")), saved))
+
+
+def test_a_system_library_finds_its_kernels_behind_its_prefix(tmp_path):
+    mod = relax_vm().with_attr("system_lib_prefix", "p_")
+    assert all(map(vm_builtin, read_artifact(build(tmp_path / "net.tar", mod=mod)).global_calls))
 
 
 def test_a_function_of_the_users_own(x86, saved, tmp_path):

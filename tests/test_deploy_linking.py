@@ -49,6 +49,7 @@ def test_a_missing_library_live_and_from_profiles(board, tmp_path):
     result = check(path, board)
     finding = assert_predicts(result, "missing-shared-library", deploy(board, path))
     assert len(result["findings"]) == 1 and "libmine.so.2" in finding["predicted_error"]
+    assert "unresolved-symbol" not in [passed["id"] for passed in result["passed"]]
     report("remote", board.address, "--save", "common.json")
     assert {f["status"] for f in check(path, "common.json")["findings"]} == {"unknown"}
     report("remote", board.address, "--save", "asked.json", "--for", path)
@@ -167,6 +168,32 @@ def test_another_libc(board, names, tmp_path):
     assert len(result["findings"]) == 1
     assert faults(check(path, board, "--passive")) == ["libc-mismatch"]
     assert_works(board, apply_fix(finding))
+
+
+def test_glibc_libraries_on_musl(loader_board, tmp_path):
+    """musl answers to glibc's names and ignores its versions, so a plain library works."""
+    board = loader_board("musl")
+    glibc = stub_library(tmp_path / "glibc", "libc.so.6", version="GLIBC_2.3.4")
+    data = helper_object(tmp_path, "reads-missing")
+    for path, fault in (
+        (build(tmp_path / "plain.so", options=["-Wl,--no-as-needed", "-lm"]), None),
+        (against(tmp_path / "glibc-only.so", glibc), "libc-mismatch"),
+        (build(tmp_path / "cpp.so", options=["-Wl,--no-as-needed", "-lstdc++"]), "libc-mismatch"),
+        (build(tmp_path / "calls.so", mod=calling_c(), options=["-nostdlib"]), "unresolved-symbol"),
+        (
+            build(tmp_path / "reads.so", mod=calling_c(), addons=[data], options=["-nostdlib"]),
+            "unresolved-symbol",
+        ),
+        (
+            build(tmp_path / "now.so", mod=calling_c(), options=["-nostdlib", "-Wl,-z,now"]),
+            "unresolved-symbol",
+        ),
+    ):
+        result = check(path, board.profile("asked.json", path))
+        if fault:
+            assert_predicts(result, fault, board.deploy(path))
+        else:
+            assert (faults(result), board.deploy(path)) == ([], None)
 
 
 NDK_NOTE = (

@@ -8,9 +8,10 @@ import sys
 
 import pytest
 import tvm
+from tvm import te
 
 from fixtures import boards
-from fixtures.artifacts import build, kernel
+from fixtures.artifacts import SIZE, build, kernel
 from fixtures.cache import Missing, run, tool
 from fixtures.deploy import deploy
 from tests.support import apply_fix, assert_clean, assert_predicts, check, report
@@ -102,3 +103,22 @@ def test_only_the_host_object_was_saved(gpu_board, compile_as, tmp_path):
     finding = assert_predicts(check(path, gpu_board), "device-code-not-exported", real_error)
     lib = tvm.compile(kernel(gpu=True), tvm.target.Target(own_target(), host="llvm"))
     assert_runs(gpu_board, apply_fix(finding, lib=lib))
+
+
+def test_more_threads_than_a_block_may_have(gpu_board, compile_as, tmp_path):
+    compile_as("ptx")
+    a = te.placeholder((SIZE,), name="a")
+    out = te.compute((SIZE,), lambda i: te.exp(a[i]) + 1, name="out")
+    schedule = tvm.s_tir.Schedule(tvm.IRModule({"main": te.create_prim_func([a, out])}))
+    block, thread = schedule.split(schedule.get_loops(schedule.get_sblock("out"))[0], [1, 2048])
+    schedule.bind(block, "blockIdx.x")
+    schedule.bind(thread, "threadIdx.x")
+    target = {**own_target(), "max_num_threads": 2048}
+    path = build(tmp_path / "net.so", gpu=target, mod=schedule.mod)
+    assert_predicts(check(path, gpu_board), "gpu-limit-exceeded", deploy(gpu_board, path, "cuda"))
+
+
+def test_the_gpus_memory_is_what_nvidia_smi_says(gpu_board):
+    (device,) = report("remote", gpu_board.address)["devices"]
+    total = run("nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits")
+    assert 0.95 < (device["gpus"][0]["memory"] >> 20) / int(total.split()[0]) <= 1

@@ -1,15 +1,17 @@
 """What kernels need of a GPU. Where no GPU can be the judge, their own compilers wrote the code."""
 
+import random
 from pathlib import Path
 
 import pytest
 import tvm
+from tvm.s_tir import dlight
 
 from fixtures import blobs, cuda
 from fixtures.artifacts import build, relax_model
 from fixtures.blobs import kernels, sized
 from fixtures.deploy import deploy
-from fixtures.gpu_code import code_object, spirv, tiled_kernel, vulkan_payload
+from fixtures.gpu_code import code_object, operators, spirv, tiled_kernel, vulkan_payload
 from tests.support import (
     PROFILES,
     assert_clean,
@@ -50,6 +52,18 @@ def test_the_needs_in_tvms_own_source(target, threads, features, tmp_path):
     module = module_of(build(tmp_path / "net.so", gpu=target, mod=tiled_kernel(64, 512, "float16")))
     assert (module["threads"].get("main_kernel"), module["features"]) == (threads, features)
     assert module["shared_memory"] == {"main_kernel": 1024}
+
+
+@pytest.mark.parametrize("seed", (0, 3, 7, 12))
+def test_the_threads_that_indices_show_are_those_that_cuda_states(seed, tmp_path):
+    generator = random.Random(seed)
+    with tvm.target.Target({"kind": "opencl", "max_num_threads": generator.choice([64, 256])}):
+        rules = (dlight.gpu.Reduction(), dlight.gpu.GeneralReduction(), dlight.gpu.Fallback())
+        mod = dlight.ApplyDefaultSchedule(*rules)(operators(generator))
+    stated = module_of(build(tmp_path / "net.so", gpu=SM_75, mod=mod))["threads"]
+    for target in ("opencl", "metal"):
+        shown = module_of(build(tmp_path / "net.so", gpu=target, mod=mod))["threads"]
+        assert shown and shown.items() <= stated.items()
 
 
 @pytest.mark.parametrize("form", ["ptx", "cubin", "fatbin"])
@@ -169,10 +183,11 @@ def board_75(tmp_path_factory):
         (12544, "float32", "gpu-limit-exceeded"),
         (256, "float16", None),
         (256, "bfloat16", "gpu-feature-unsupported"),
+        (256, "float8_e4m3fn", "gpu-feature-unsupported"),
     ],
 )
 def test_cuda_source_that_the_device_cannot_compile(board_75, count, dtype, fault, tmp_path):
-    target = {**SM_75, "arch": "sm_80", "max_shared_memory_per_block": 1 << 20}
+    target = {**SM_75, "arch": "sm_90", "max_shared_memory_per_block": 1 << 20}
     path = build(tmp_path / "net.so", gpu=target, mod=tiled_kernel(256, count, dtype))
     error = deploy(board_75, path, "cuda")
     if fault:

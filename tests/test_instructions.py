@@ -135,7 +135,8 @@ def test_a_helper_that_tests_the_cpu_does_not_excuse_tvms_own_code(stripped, tmp
 def test_a_parallel_loop_has_no_symbol_and_still_counts(host, options, feature, form, tmp_path):
     mod = KERNELS["parallel-half" if host == "aarch64" else "parallel"][0]()
     path = build(tmp_path / (form if "net" in form else "net.so"), host, mod=mod, cpu=options)
-    assert feature in required(path if "net" in form else strip(path, form))
+    use = required(path if "net" in form else strip(path, form))[feature]
+    assert use.function == "main_compute_" or "net" not in form
 
 
 def test_a_flag_that_left_no_instruction_is_no_fault(tmp_path):
@@ -169,6 +170,7 @@ ZMM, SDOT = "vaddps %zmm0, %zmm0, %zmm0", "sdot v0.4s, v1.16b, v2.16b"
         ("aarch64", "ldadd w0, w1, [x2]; ptrue p0.s; ret", "", ["atomics", "sve|sme"]),
         # Debian's start-up code is Thumb-2, which is why its libraries crash on a Pi Zero.
         ("arm-hard", ".arm; ldr r0, 1f; bx lr; 1: .word 0xf2000d40", "", ["armv7"]),
+        ("arm-hard", ".arm; ldr r0, 1f; bl abort; nop; 1: .word 0xf2000d40", "", ["armv7"]),
         ("arm-hard", ".arm; .fpu neon; bxeq lr; vadd.f32 q8, q0, q0; bx lr", "", ["armv7", "neon"]),
     ],
 )

@@ -12,7 +12,8 @@ from tvm_doctor.model.report import Finding
 COVERED = """
     none artifact-damaged artifact-has-no-code artifact-not-loadable-by-path
     artifact-runtime-version-skew cpu-arch-mismatch device-code-not-exported
-    device-toolchain-missing gpu-driver-unavailable illegal-instruction libc-mismatch
+    device-toolchain-missing gpu-driver-unavailable gpu-feature-unsupported gpu-limit-exceeded
+    illegal-instruction libc-mismatch
     libc-version-too-old missing-shared-library runtime-backend-missing runtime-function-missing
     unresolved-symbol weights-corrupt wrong-binary-format
 """.split()

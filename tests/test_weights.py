@@ -4,11 +4,13 @@ import contextlib
 import gc
 import os
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tvm
+import tvm_ffi
 from tvm import relax, rpc
 from tvm.contrib import tvmjs
 
@@ -126,10 +128,15 @@ def test_a_folder_with_a_deployment(x86, tmp_path):
     build(dist / "net.so", mod=relax_model())
     cache(dist / "params")
     stub_library(dist, "libother.so")
-    runtime = "void TVMBackendAllocWorkspace() {} void TVMFFIFunctionCall() {}"
-    stub_library(dist, "libtvm_runtime.so", source=runtime)
+    shutil.copy(Path(tvm.__file__).with_name("lib") / "libtvm_runtime.so", dist)
+    shutil.copy(Path(tvm_ffi.__file__).with_name("lib") / "libtvm_ffi.so", dist)
+    engine = (
+        "int _ZN3tvm1fEv(), TVMFFIErrorCreate(); int chat() { _ZN3tvm1fEv(TVMFFIErrorCreate()); }"
+    )
+    stub_library(dist, "libmlc_llm.so", source=engine)
     for name, text in {"README.md": "A model", "tokenizer.json": "{}", ".hidden.so": ""}.items():
         (dist / name).write_text(text)
+    (dist / "source-0000.params").write_bytes(b"\x12\x01" + bytes(99))  # MXNet's
     assert_clean(result := check("dist", x86))
     assert [(it["path"], it["container"]) for it in result["artifacts"]] == [
         ("dist/net.so", "elf-shared"),

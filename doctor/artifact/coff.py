@@ -5,8 +5,8 @@ from typing import IO
 
 from tvm_doctor.artifact.blob import is_blob_symbol
 from tvm_doctor.artifact.contents import Binding, Code, Contents, Damaged, Symbols
-from tvm_doctor.artifact.cursor import Cursor
-from tvm_doctor.artifact.tables import c_string, read_table
+from tvm_doctor.artifact.cursor import Cursor, Malformed
+from tvm_doctor.artifact.tables import Names, c_string, read_table
 from tvm_doctor.model.binary import Binary
 
 MACHINES = {0x8664: ("x86_64", 64), 0xAA64: ("aarch64", 64), 0x14C: ("i386", 32)}
@@ -44,12 +44,14 @@ def read_coff(stream: IO[bytes], size: int, name: str, contents: Contents) -> Sy
     data = [file.at(offset, length if offset else 0) for length, offset, _ in sections]
     table = read_table(file.at(table_at, 18 * rows))
     names = file.at(table_at + 18 * rows, size - table_at - 18 * rows)
-    strings = read_table(names.at(0, names.copy().unpack("<I")[0]))
+    strings = Names(read_table(names.at(0, names.copy().unpack("<I")[0])))
 
     symbols = Symbols()
     symbols.constants = [it for it, (*_, f) in zip(data, sections, strict=True) if is_constant(f)]
     code = {n: Code(data[n], 0) for n, (*_, flags) in enumerate(sections) if flags & EXECUTABLE}
     symbols.code = list(code.values())
+    if sum(it.left for it in data) > size:
+        raise Malformed("its sections overlap")
     skip = 0
     for short, value, number, kind, storage, extra in struct.iter_unpack("<8sIhHBB", table):
         if skip:
@@ -57,7 +59,7 @@ def read_coff(stream: IO[bytes], size: int, name: str, contents: Contents) -> Sy
             continue
         skip, index = extra, number - 1
         long = int.from_bytes(short[4:], "little")
-        symbol = c_string(short, 0) if any(short[:4]) else c_string(strings, long)
+        symbol = c_string(short, 0) if any(short[:4]) else strings(long)
         symbol = symbol.removeprefix("_") if machine == 0x14C else symbol
         binding: Binding
         if not 0 <= index < count:

@@ -64,6 +64,7 @@ class Contents:
         self.names_only = names_only
         """Only the headers and the symbols are wanted, as of a file that TVM did not make."""
         self.binaries: list[Binary] = []
+        self.code_size = 0
         self.imports: dict[str, Import] = {}
         self.exports: set[str] = set()
         self.functions: list[str] = []

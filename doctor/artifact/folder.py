@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tvm_doctor.artifact.contents import Contents
-from tvm_doctor.artifact.magic import HEAD_SIZE, recognise
+from tvm_doctor.artifact.magic import HEAD_SIZE, MXNET_PARAMS, recognise
 from tvm_doctor.artifact.reader import (
     COMPRESSIONS,
     read_artifact,
@@ -82,6 +82,8 @@ class _Found:
         with open(path, "rb") as file:
             head = file.read(MAX_SETTINGS if name in _SETTINGS else HEAD_SIZE)
         kind = recognise(head[:HEAD_SIZE])
+        if head.startswith(MXNET_PARAMS):  # the model that was compiled; the suffix is the same
+            return
         if name in _SETTINGS:
             self.wanted += [WantedLib(lib, path) for lib in _model_libs(head, path)]
         elif name.endswith(".json") and b'"nodes"' in head and b'"op"' in head:

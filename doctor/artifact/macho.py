@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tvm_doctor.artifact.blob import is_blob_symbol
 from tvm_doctor.artifact.contents import ENTRY_NAME, Binding, Code, Contents, Damaged, Symbols
 from tvm_doctor.artifact.cursor import Cursor, Malformed
-from tvm_doctor.artifact.tables import MAX_LIBRARIES, c_string, read_table
+from tvm_doctor.artifact.tables import MAX_LIBRARIES, Names, c_string, read_table
 from tvm_doctor.model.binary import Binary, Import
 
 MAX_SLICES = 16
@@ -138,11 +138,11 @@ def _read_symbols(
     symbols: Symbols,
 ) -> None:
     table = read_table(_part(file, symtab.symoff, symtab.nsyms * struct.calcsize(layout)))
-    strings = read_table(_part(file, symtab.stroff, symtab.strsize))
+    names = Names(read_table(_part(file, symtab.stroff, symtab.strsize)))
     for at, kind, number, description, address in struct.iter_unpack(layout, table):
         if kind & mach_o.N_STAB:
             continue
-        name = c_string(strings, at).removeprefix("_")
+        name = names(at).removeprefix("_")
         if not 0 < number <= len(sections):
             symbols.bindings[name] = "import"
             # One that is tied to a library was found in it when the file was linked.

@@ -5,6 +5,7 @@ import re
 from tvm_doctor.model.artifact import Content
 
 HEAD_SIZE = 8192
+MXNET_PARAMS = b"\x12\x01" + bytes(14)
 
 _BOM = b"\xef\xbb\xbf"
 _WEB_PAGE = "is a web page"
@@ -37,6 +38,7 @@ _TEXTS = {
 }
 _STRANGERS = {
     b"PK\x03\x04": "is a ZIP archive",
+    MXNET_PARAMS: "is a parameter file of MXNet",
     b"!<thin>\n": "is a thin archive, which only names its objects",
     b"BC\xc0\xde": "is LLVM bitcode",
     b"\xff\xfe": "is UTF-16 text, as PowerShell's `>` writes",

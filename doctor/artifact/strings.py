@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 from tvm_doctor.artifact.contents import Symbols
 from tvm_doctor.artifact.cursor import Cursor
@@ -11,7 +12,7 @@ from tvm_doctor.model.artifact import SET_DEVICE, Signature
 MOST_BYTES = 2 << 20
 """Read from each end of a run of constants. The middle of a longer one is weights."""
 
-_MOST_RUNS = 64
+_MOST_RUNS, _MOST_NAMES = 64, 1 << 16
 _LONGEST_NAME = 1024
 _NAMESPACES = (rb"tvm\.contrib\.", rb"vm\.builtin\.", rb"runtime\.")
 _NAME = re.compile(rb"\0([A-Za-z][A-Za-z0-9]*[._][\w.]{3,})(?=\0)")
@@ -58,7 +59,7 @@ class Strings:
     def launches(self) -> list[str]:
         names = [
             re.split(rb"\W", self._text[max(0, end.start() - _LONGEST_NAME) : end.end() - 1])[-1]
-            for end in re.finditer(rb"_kernel_?\d*\0", self._text)
+            for end in islice(re.finditer(rb"_kernel_?\d*\0", self._text), _MOST_NAMES)
         ]
         uses_gpu = f"{SET_DEVICE}\0".encode() in self._text
         return [SET_DEVICE, *map(bytes.decode, names)] if uses_gpu else []
@@ -75,4 +76,4 @@ class Strings:
         """Names that are neither those of arguments nor parts of messages about them."""
         arguments = set(re.findall(rb"[( ]([\w.]{1,200}): ", self._text))
         names = (name.decode() for name in _NAME.findall(self._text) if name not in arguments)
-        return [name for name in names if not name.endswith(_NOT_CALLED)]
+        return [name for name in names if not name.endswith(_NOT_CALLED)][:_MOST_NAMES]

@@ -17,6 +17,7 @@ _FUNCTION = "__tvm_ffi_"
 _CALLS = ("__TVMFFIFunctionCall", "__TVMFuncCall", "TVMFFIFunctionCall", "TVMFuncCall")
 _CONTEXTS = ("__tvm_module_ctx", "__tvm_ffi_library_ctx", "__tvm_ffi__library_ctx")
 _REGISTERS = ("TVMBackendRegisterSystemLibSymbol", "TVMFFIEnvModRegisterSystemLibSymbol")
+_NOT_TVMS = re.compile(r"_[_A-Z]|_(init|fini|start)$")  # C and C++ reserve these names
 _RUNTIME = ("TVMBackendAllocWorkspace", "TVMFFIFunctionCall", "TVMFuncCall")
 
 # Symbols that only some releases write, the most telling first: all of a row's must be there.
@@ -52,12 +53,16 @@ def interpret(symbols: Symbols, contents: Contents) -> None:
     symbols.unused = {name for name in symbols.unused if not name.startswith("__tvm")}
     # A function written by hand lacks the messages with which TVM's refuse wrong arguments.
     binary, generated = contents.binaries[-1], functions if contents.entry else []
-    contents.binaries[-1] = replace(binary, **scan(binary, symbols, generated))
+    contents.code_size += sum(code.data.left for code in symbols.code)
+    contents.binaries[-1] = replace(binary, **scan(binary, symbols, generated, contents.code_size))
 
 
 def is_runtime(contents: Contents) -> bool:
-    """TVM's own libraries have its symbols too."""
-    return not contents.exports.isdisjoint(_RUNTIME) and not contents.modules
+    """The libraries of TVM and of MLC LLM have its symbols too, but none that marks a model."""
+    names = (*contents.exports, *contents.imports)
+    uses_cpp = any(name.startswith(("_ZN3tvm", "_ZNK3tvm")) for name in names)
+    model = any("__tvm_" in name and not name.startswith("_Z") for name in contents.exports)
+    return not model and (uses_cpp or not contents.exports.isdisjoint(_RUNTIME))
 
 
 def _read_tvm(symbols: Symbols, functions: list[str], contents: Contents) -> None:
@@ -76,8 +81,11 @@ def _read_tvm(symbols: Symbols, functions: list[str], contents: Contents) -> Non
         contents.lookups += strings.library_calls()
         contents.likely_kernels += strings.launches()
         contents.possible_lookups += strings.other_names()
-    for name, blob in symbols.blobs.items():
-        read_blob(blob.copy(), name, contents)
+    end = 0
+    for name, blob in sorted(symbols.blobs.items(), key=lambda item: item[1].position):
+        if blob.position >= end:  # and not another's alias
+            read_blob(rest := blob.copy(), name, contents)
+            end = rest.position
 
 
 def _prefixes(symbols: Symbols) -> list[str]:
@@ -99,7 +107,8 @@ def _functions(symbols: Symbols, prefix: str) -> list[str]:
 
     def exported(binding: str) -> list[str]:
         names = (name for name, kind in symbols.bindings.items() if kind == binding)
-        return sorted(n for n in names if n.startswith(prefix) and not n.startswith(f"{prefix}_"))
+        own = (name for name in names if name.startswith(prefix))
+        return sorted(name for name in own if not _NOT_TVMS.match(name, len(prefix)))
 
     # The entry point `main` is a weak alias of another function, unless it is the only one.
     return exported("function") or (exported("alias") if prefix else [])

@@ -51,6 +51,8 @@ class Binary(Struct, frozen=True, kw_only=True):
     interpreter: str | None = None
     libraries: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
+    binds_now: bool = False
+    """It asks for all its symbols to be looked up while it loads."""
     versions: dict[str, tuple[str, ...]] = {}
     """By library, the symbol versions that it must define."""
     instructions: tuple[InstructionUse, ...] = ()

@@ -55,7 +55,7 @@ class Module(Struct, frozen=True):
     features: tuple[str, ...] = ()
     """Optional features of the GPU that the kernels use."""
     threads: dict[str, int] = {}
-    """By kernel, the threads of a block, where the code states them."""
+    """By kernel, the threads of a block, where its code shows them."""
     shared_memory: dict[str, int] = {}
     """By kernel, the bytes of shared memory that it declares."""
     readable_by: ReleasesText | None = None

@@ -22,6 +22,29 @@ CPUS = {
     "hexagon": Cpu("Hexagon", 32, 164, "EM_QDSP6"),
 }
 
+MATTR_NAMES = {
+    "asimd": "neon",
+    "asimddp": "dotprod",
+    "asimdhp": "fullfp16",
+    "asimdfhm": "fp16fml",
+    "asimdrdm": "rdm",
+    "atomics": "lse",
+    "crc32": "crc",
+    "lrcpc": "rcpc",
+    "paca": "pauth",
+    "vfp": "vfp2",
+    "vfpv3": "vfp3",
+    "vfpv4": "vfp4",
+    "vfpd32": "d32",
+    "fp16conv": "fp16",
+    "pni": "sse3",
+    "sse4_1": "sse4.1",
+    "sse4_2": "sse4.2",
+    "abm": "lzcnt",
+    "bmi1": "bmi",
+}
+"""LLVM's names for the CPU features that Linux names otherwise."""
+
 OS_TITLES = {
     "linux": "Linux",
     "android": "Android",
@@ -54,6 +77,12 @@ BACKEND_OF_MODULE = {key: name for name, it in BACKENDS.items() for key in it.mo
 
 def cpu_title(cpu: str) -> str:
     return CPUS[cpu].title if cpu in CPUS else cpu
+
+
+def feature_title(feature: str) -> str:
+    """Linux's name for a CPU feature, and the one in `mattr` where that differs."""
+    names = (f"{it} ({MATTR_NAMES[it]})" if it in MATTR_NAMES else it for it in feature.split("|"))
+    return " or ".join(names)
 
 
 def os_title(os: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from tvm_doctor.model.device import DeviceFacts, Gpu
 from tvm_doctor.model.fact import known, maybe
-from tvm_doctor.model.platforms import APPLE_SYSTEMS
+from tvm_doctor.model.platforms import APPLE_SYSTEMS, MATTR_NAMES
 
 Target = dict[str, Any]
 
@@ -15,18 +15,12 @@ _X86_LEVELS = {
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
 
-# The kernel's name for a feature, and LLVM's. Features are listed rather than implied by an
-# `mcpu`, because boards mix core types and leave out a core's optional parts.
-_LLVM_FEATURES = {
-    "aarch64": {
-        "asimd": "neon",
-        "asimdhp": "fullfp16",
-        "asimddp": "dotprod",
-        "i8mm": "i8mm",
-        "bf16": "bf16",
-    },
-    "arm": {"vfp": "vfp2", "vfpv4": "vfp4", "neon": "neon"},
-    "riscv64": {letter: letter for letter in "mafdc"},
+# Features are listed rather than implied by an `mcpu`, because boards mix core types and leave out
+# a core's optional parts.
+_USEFUL_FEATURES = {
+    "aarch64": ("asimd", "asimdhp", "asimddp", "i8mm", "bf16"),
+    "arm": ("vfp", "vfpv4", "neon"),
+    "riscv64": tuple("mafdc"),
 }
 _RISCV_ABIS = {"soft": "lp64", "single": "lp64f", "double": "lp64d", "quad": "lp64q"}
 
@@ -59,7 +53,9 @@ def host_target(device: DeviceFacts) -> Target:
     elif cpu == "riscv64":
         target["mabi"] = _RISCV_ABIS.get(known(device.float_abi) or "", "lp64d")
         features = features or (set("mafdc") if target["mabi"] == "lp64d" else set())
-    mattr = [f"+{llvm}" for name, llvm in _LLVM_FEATURES.get(cpu, {}).items() if name in features]
+    mattr = [
+        f"+{MATTR_NAMES.get(it, it)}" for it in _USEFUL_FEATURES.get(cpu, ()) if it in features
+    ]
     if cpu == "arm" and features and "neon" not in features:
         mattr.append("-neon")  # LLVM takes it for granted on ARMv7
     if mattr:

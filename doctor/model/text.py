@@ -6,6 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+_LISTING_WIDTH = 160
+
 Version = tuple[int, int]
 Dotted = Annotated[str, Meta(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}$")]
 """A version as facts hold it: `12.4`."""
@@ -19,7 +21,9 @@ def printable(text: str) -> str:
 
 
 def listing(names: Sequence[str], most: int = 4) -> str:
-    """The first few names, and a count of the rest."""
+    """The first few names, fewer if they are long, and a count of the rest."""
+    while most > 1 and sum(map(len, names[:most])) > _LISTING_WIDTH:
+        most -= 1
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

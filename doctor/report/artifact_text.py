@@ -102,6 +102,7 @@ def _host_fields(artifact: ArtifactFacts) -> dict[str, str | None]:
     return {
         "cpu": ", ".join(cpus) or shown(artifact.cpu),
         "features": _instructions(artifact),
+        "built for": next((binary.isa for binary in binaries if binary.isa), None),
         "os": shown(artifact.os, lambda os: details(os_title(os), level)),
         "float ABI": artifact.float_abi,
         "built by": shown(artifact.built_by, "TVM {}".format),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from tvm_doctor.artifact.code.decoder import NONE, Decoder, Features, Flow, Step
 from tvm_doctor.artifact.code.disassembler import Decoded, by_group, decode
@@ -18,7 +19,18 @@ _GROUPS = by_group(
 _UPPER_REGISTER = re.compile(r"\bd(1[6-9]|[23]\d)\b")
 _CONDITION = "(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
 _BRANCH = re.compile(rf"(b|bx|bl|blx|cbn?z|tb[bh]){_CONDITION}?(\.[wn])?")
+_LITERAL = re.compile(r"\[pc(?:, #(-?\w+))?\]")
 _IT = frozenset(["armv7"])
+
+
+class _Meaning(NamedTuple):
+    features: Features
+    flow: Flow
+    distance: int | None
+    exchanges: bool
+    """Its target is in the other instruction set."""
+    literal: int | None
+    """How far from the PC it loads."""
 
 
 def _decode(data: bytes, thumb: bool) -> Decoded | None:
@@ -26,8 +38,7 @@ def _decode(data: bytes, thumb: bool) -> Decoded | None:
 
 
 @lru_cache(1 << 17)
-def _meaning(data: bytes, thumb: bool) -> tuple[Features, Flow, int | None, bool] | None:
-    """Features, flow, the distance to a target, and whether that is in the other set."""
+def _meaning(data: bytes, thumb: bool) -> _Meaning | None:
     if (it := _decode(data, thumb)) is None:
         return None
     features = {_GROUPS[group] for group in it.groups if group in _GROUPS}
@@ -45,7 +56,9 @@ def _meaning(data: bytes, thumb: bool) -> tuple[Features, Flow, int | None, bool
             flow = "stop" if distance is None else "jump"
     elif it.mnemonic in ("udf", "trap", "bkpt") or _writes_pc(it):
         flow = "stop" if thumb or data[3] >> 4 == 0xE else "next"
-    return frozenset(features), flow, distance, it.mnemonic == "blx"
+    literal = _LITERAL.search(it.operands)
+    offset = int(literal[1] or "0", 0) if literal else None
+    return _Meaning(frozenset(features), flow, distance, it.mnemonic == "blx", offset)
 
 
 def _writes_pc(it: Decoded) -> bool:
@@ -76,16 +89,21 @@ class Arm(Decoder):
                 # Capstone would carry the state of an IT block over to whatever it decodes next.
                 conditional = 5 - (mask & -mask).bit_length()
                 yield Step(address, 2, _IT)
-            elif not thumb and _plain(int.from_bytes(data, "little")):
-                yield Step(address, 4, NONE)
+            elif not thumb and _plain(word := int.from_bytes(data, "little")):
+                from_pc = word & 0x0FFF0000 == 0x059F0000  # ldr from the PC plus an offset
+                yield Step(
+                    address, 4, NONE, constant=address + 8 + (word & 0xFFF) if from_pc else None
+                )
             elif meaning := _meaning(data, thumb):
-                features, flow, distance, exchanges = meaning
+                features, flow, distance, exchanges, literal = meaning
                 if conditional and flow in ("jump", "stop"):
                     flow = "branch"
                 conditional = max(0, conditional - 1)
                 origin = (address & ~3 if thumb else address | 1) if exchanges else address
                 target = None if distance is None else origin + distance
-                yield Step(address, len(data), features, flow, target)
+                pc = (address + (4 if thumb else 8)) & ~3
+                constant = None if literal is None else pc + literal
+                yield Step(address, len(data), features, flow, target, constant)
             else:
                 return
             address += len(data)

@@ -28,6 +28,8 @@ class Step(NamedTuple):
     features: Features
     flow: Flow = "next"
     target: int | None = None
+    constant: int | None = None
+    """The address of data among the code that it loads."""
 
 
 class Decoder:

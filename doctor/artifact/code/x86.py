@@ -72,7 +72,7 @@ class X86(Decoder):
             yield Step(it.ip, it.len, _features(it.code), flow, it.near_branch_target or None)
 
     def text(self, address: int) -> str:
-        return format(self._from(address).decode(), "iS")
+        return format(self._from(address).decode(), "ixsr")
 
     def sweep(self, start: int, end: int) -> Iterator[tuple[int, int, Features]]:
         decoder = self._from(start, end)

@@ -11,13 +11,14 @@ from elftools.elf.elffile import ELFFile
 
 from tvm_doctor.artifact.contents import Damaged
 from tvm_doctor.artifact.cursor import Cursor, Malformed
-from tvm_doctor.artifact.tables import MAX_TABLE, c_string, read_table
+from tvm_doctor.artifact.tables import MAX_TABLE, Names, read_table
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 SHT_PROGBITS, SHT_SYMTAB, SHT_RELA, SHT_REL, SHT_DYNSYM = 1, 2, 4, 9, 11
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
 STB_LOCAL, STB_WEAK = 0, 2
 STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_GNU_IFUNC = 0, 1, 2, 10
+_MAX_LOADED = 256
 _TABLE_BUDGET = 4 * MAX_TABLE
 
 
@@ -97,6 +98,8 @@ class ElfFile:
         for row in self.rows("IIQQ8xQ16x", "III4xI4xI4x", self.table(offset, size)):
             self.segments.append(Segment(*row) if self.wide else Segment(row[0], row[4], *row[1:4]))
         self.loaded = [segment for segment in self.segments if segment.type == PT_LOAD]
+        if len(self.loaded) > _MAX_LOADED:
+            raise Malformed(f"it has over {_MAX_LOADED} segments to load")
         needed = max((segment.offset + segment.size for segment in self.loaded), default=0)
         if needed > self.size:
             raise Damaged("cut-code", self.cut(f"but its code and data take {needed}"))
@@ -118,13 +121,11 @@ class ElfFile:
         rows = self.rows("IBxHQQ", "IIIBxH", table)
         if not self.wide:
             rows = ((at, info, index, value, size) for at, value, size, info, index in rows)
-        symbols, letters = [], 0
-        for at, info, index, value, size in rows:
-            name = c_string(strings, at)
-            symbols.append((name, info >> 4, info & 15, index, value, size))
-            if (letters := letters + len(name)) > MAX_TABLE:
-                raise Malformed(f"the names of its symbols take over {MAX_TABLE} bytes")
-        return symbols
+        name = Names(strings)
+        return [
+            (name(at), info >> 4, info & 15, index, value, size)
+            for at, info, index, value, size in rows
+        ]
 
     def symbol_table(self) -> list[Symbol]:
         """The full table, which stripping removes."""

@@ -1,7 +1,7 @@
 """Where an ELF file keeps its code, its functions and its constants."""
 
 import struct
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from tvm_doctor.artifact.contents import Code, Symbols
@@ -45,10 +45,10 @@ def find_code(file: ElfFile, table: list[Symbol], symbols: Symbols) -> None:
         for index, it in enumerate(file.sections)
         if it.type == SHT_PROGBITS and it.flags & SHF_EXECINSTR and it.size
     }
-    unwound = [*_unwind_starts(file), *filter(None, symbols.constructors)]
+    unwound = sorted([*_unwind_starts(file), *filter(None, symbols.constructors)])
     ranges = list(by_section.values()) if file.sections else _from_segments(file, table, unwound)
     if sum(code.data.left for code in ranges) > file.size:
-        raise Malformed("its code is larger than the file")
+        raise Malformed("its sections of code overlap")
 
     def holder(section: int, address: int) -> Code | None:
         if file.sections:
@@ -71,9 +71,9 @@ def find_code(file: ElfFile, table: list[Symbol], symbols: Symbols) -> None:
     for code, found in marks.items():
         _apply_marks(code, sorted(found))
     for code in ranges:
-        inside = range(code.address, code.address + code.data.left)
+        first, last = (bisect_left(unwound, code.address + at) for at in (0, code.data.left))
         if not (thumb and code.data_is_marked):  # then the marks say it better
-            code.starts = dict.fromkeys(filter(inside.__contains__, unwound)) | code.starts
+            code.starts = dict.fromkeys(unwound[first:last]) | code.starts
     symbols.code = ranges
 
 

@@ -96,7 +96,7 @@ def link_library(
     others = relocations(_RELA, _RELASZ, True) | relocations(_REL, _RELSZ, False)
     symbols.has_ifunc |= any(kind == _IRELATIVE.get(file.machine) for _, kind in plt | others)
     called, bound = {index for index, _ in plt}, {index for index, _ in others}
-    if _BIND_NOW in tags or tags.get(_FLAGS, 0) & 8 or tags.get(_FLAGS_1, 0) & 1:
+    if now := bool(_BIND_NOW in tags or tags.get(_FLAGS, 0) & 8 or tags.get(_FLAGS_1, 0) & 1):
         bound |= called
     if any(tag in tags for tag in _ANDROID_PACKED):  # we do not unpack them
         bound |= {index for index, symbol in enumerate(table) if not symbol[3]}
@@ -113,6 +113,7 @@ def link_library(
     return table, {
         "libraries": libraries,
         "runpath": tuple(filter(None, runpath)),
+        "binds_now": now,
         "versions": versions,
         "android_api": api,
         "os": "android" if api is not None else _os_of(libraries, table),

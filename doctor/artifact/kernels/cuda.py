@@ -7,7 +7,7 @@ import struct
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.artifact.kernels.needs import Needs
 from tvm_doctor.artifact.kernels.sources import read_source
-from tvm_doctor.artifact.tables import c_string, read_table
+from tvm_doctor.artifact.tables import Names, read_table
 from tvm_doctor.model.fact import Unknown
 from tvm_doctor.model.module import CudaCode
 from tvm_doctor.model.text import dotted
@@ -52,11 +52,9 @@ def _cubin(code: Cursor) -> CudaCode:
         return CudaCode("cubin", flags & 0xFF, suffix, dotted(divmod(toolkit, 10)))
     # From ABI 8 on, a note records the release and the arguments of ptxas.
     headers = read_table(code.at(table, count * 64))
-    notes = b"".join(
-        code.at(offset, size).peek(4096)
-        for kind, offset, size in struct.iter_unpack("<4xI16xQQ24x", headers)
-        if kind == _SHT_NOTE
-    )
+    rows = struct.iter_unpack("<4xI16xQQ24x", headers)
+    places = [(offset, size) for kind, offset, size in rows if kind == _SHT_NOTE]
+    notes = b"".join(code.at(*place).peek(4096) for place in places[:16])
     arch = re.search(rb"-arch sm_\d+([af])", notes)
     sm, suffix = flags >> 8 & 0xFF, arch[1].decode() if arch else ""
     if release := re.search(rb"release (\d{1,3}\.\d{1,3})", notes):
@@ -70,9 +68,9 @@ def _cubin_kernels(code: Cursor, needs: Needs) -> None:
     sections = list(struct.iter_unpack("<I20xQQ24x", read_table(code.at(table, count * 64))))
     if names_index >= count:
         raise Malformed("its sections have no names")
-    names = read_table(code.at(*sections[names_index][1:]))
+    names = Names(read_table(code.at(*sections[names_index][1:])))
     for at, offset, size in sections:
-        kind, _, kernel = c_string(names, at).removeprefix(".nv.").partition(".")
+        kind, _, kernel = names(at).removeprefix(".nv.").partition(".")
         if kind == "info" and kernel:
             needs.kernels[kernel] = None
             if threads := _MAX_THREADS.search(code.at(offset, size).peek(4096)):

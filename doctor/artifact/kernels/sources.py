@@ -15,6 +15,7 @@ class _Language(NamedTuple):
     shared: str
     """Has the `type` and the `count` of an array."""
     threads: str | None
+    """Has the size of a block in each dimension."""
     features: dict[str, str]
     """A text that only a kernel with that feature holds."""
 
@@ -51,6 +52,9 @@ _LANGUAGES = {
         {"enable f16;": "float16", "enable subgroups;": "subgroups"},
     ),
 }
+_STORE = re.compile(r"^ {0,99}\w{1,999}\[(.{1,999}?)\] = ", re.MULTILINE)
+_CAST = re.compile(r"convert_\w+|\((?:int|long)\)|[() ]")
+_OWN_ELEMENT = re.compile(r"(?:get_group_id0|blockIdx)\*(\d{1,9})\+(?:get_local_id0|threadIdx)")
 _BYTES = {"bool": 1, "char": 1, "short": 2, "half": 2, "bfloat": 2, "int": 4, "float": 4}
 _BYTES |= {"long": 8, "double": 8}
 
@@ -65,16 +69,26 @@ def _size_of(name: str) -> int:
     return _BYTES.get(plain[1], 1) * int(plain[2] or 1) if plain else 1
 
 
+def _one_each(body: str) -> re.Match[str] | None:
+    """OpenCL and Metal leave the size of a block to the host code. But a kernel that stores only
+    to `out[block * N + thread]` fills its output only if a block has N threads."""
+    indices = set(_STORE.findall(body)) - {"0"}  # that one is a thread's own sum
+    if len(indices) != 1 or "vstore" in body or "*)" in body:  # vectors are stored otherwise
+        return None
+    return _OWN_ELEMENT.fullmatch(_CAST.sub("", indices.pop()))
+
+
 def read_source(code: Cursor, language: str, needs: Needs) -> None:
     text, grammar = read_table(code.copy()).decode("latin-1"), _LANGUAGES[language]
     needs.features.update(feature for mark, feature in grammar.features.items() if mark in text)
     heads = list(re.finditer(grammar.kernel, text))
     ends = [head.start() for head in heads[1:]] + [len(text)]
-    shared, threads = re.compile(grammar.shared), grammar.threads and re.compile(grammar.threads)
+    shared = re.compile(grammar.shared)
     for head, end in zip(heads, ends, strict=False):
         name = head["name"]
         needs.kernels[name] = None
         for array in shared.finditer(text, head.end(), end):
             needs.add_shared(name, _size_of(array["type"]) * int(array["count"]))
-        if threads and (sizes := threads.search(text, head.start(), end)):
+        body = text[head.start() : end]
+        if sizes := re.search(grammar.threads, body) if grammar.threads else _one_each(body):
             needs.threads[name] = math.prod(map(int, sizes[1].split(",")))
