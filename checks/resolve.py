@@ -99,10 +99,13 @@ def unresolved(artifact: ArtifactFacts, device: DeviceFacts) -> Unresolved:
     answers = loader.symbols if binary else loader.linker_symbols
     defined = {name for name, linked in loader.linker_symbols.items() if linked and not binary}
     if binary and wanted:
-        for _, library in libraries_of(binary, artifact, device):
+        for name, library in libraries_of(binary, artifact, device):
             if library.error is not None:  # it may define any of them
                 return Unresolved([], [])
             defined.update(library.symbols)
+            # Where the symbol itself was not asked for, a library that has its version has it.
+            unasked = (it for it in wanted if it.library == name and it.name not in loader.symbols)
+            defined.update(it.name for it in unasked if it.version in library.versions)
             answers = {} if library is PART_OF_GLIBC else answers
     wanted = [used for used in wanted if used.name not in defined]
     return Unresolved(

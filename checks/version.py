@@ -107,7 +107,7 @@ def _modules(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
             "The file's modules have an import tree, which TVM reads from 0.7 on.",
             f"{artifact.name}: its blob lists {HOST_CODE}",
             loader_missing_says(device, first),
-            Stage.LOAD,
+            Stage.FIND,
             device,
         )
     for module in artifact.modules:
@@ -117,7 +117,7 @@ def _modules(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
                 f"The file needs the executor {module.type}, which the device's TVM lacks.",
                 evidence,
                 loader_missing_says(device, module.type),
-                Stage.LOAD,
+                Stage.FIND,
                 device,
                 "If it does already, the device's runtime was built without this executor.",
             )
@@ -127,7 +127,7 @@ def _modules(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
                 f"but the device runs TVM {runtime}.",
                 evidence,
                 SKEW.errors["VM"] if module.type in EXECUTORS else None,
-                Stage.LOAD,
+                Stage.FIND if module.type in EXECUTORS else Stage.LOAD,
                 device,
             )
 

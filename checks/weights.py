@@ -13,7 +13,7 @@ CORRUPT = Fault(
         "list": "Invalid parameters file format",
         "tensor": "Invalid DLTensor file format",
         "json": "Failed to parse JSON",
-        "missing-shard": "Cannot open",
+        "missing": "Cannot open",
         "shard-size": "Encountered an corrupted parameter shard",
     },
 )

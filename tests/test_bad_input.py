@@ -16,6 +16,7 @@ from fixtures import blobs
 from fixtures.artifacts import build
 from fixtures.blobs import sized, u64
 from fixtures.fuzz import examine
+from fixtures.kernels import KERNELS
 from fixtures.samples import PARSERS, samples, tar_of
 from tests.support import doctor, faults, first_fault, report
 from tvm_doctor.artifact import folder
@@ -132,6 +133,14 @@ def test_a_deep_or_circular_import_tree_is_shown_in_bounds(tmp_path, monkeypatch
     monkeypatch.setattr(blobs, "blob", lambda *_: chain)
     done = doctor("artifact", blobs.library(tmp_path / "net.so", "newest", [None]))
     assert done.code == 0 and "and 2960 more" in done.out
+
+
+def test_code_at_the_end_of_the_address_space(tmp_path):
+    mod, options = KERNELS["vector"][0](), {"mcpu": "haswell"}
+    data = bytearray(build(tmp_path / "net.so", "macos-x86", mod=mod, cpu=options).read_bytes())
+    at = data.index(b"__text\0") + 32
+    data[at : at + 8] = u64((1 << 64) - 9)
+    assert "puts code at the address" in examine("macho", bytes(data)).damage.detail
 
 
 def test_program_headers_of_the_wrong_size(tmp_path):

@@ -58,6 +58,22 @@ def test_a_missing_library_live_and_from_profiles(board, tmp_path):
     assert_works(board, path)
 
 
+def test_a_profile_settles_a_common_library_by_its_versions(board, tmp_path):
+    source = (
+        "int omp_get_num_procs(); float helper(float x) { return omp_get_num_procs() ? x : 0; }"
+    )
+    run(gcc("x86_64-linux-gnu"), "-c", "-fPIC", "-xc", "-", "-o", "omp.o", input=source)
+    path = build(
+        tmp_path / "net.so",
+        mod=calling_c(),
+        addons=[tmp_path / "omp.o"],
+        options=["-Wl,--no-as-needed", "-lgomp"],
+    )
+    report("remote", board.address, "--save", "common.json")
+    assert_clean(check(path, "common.json"))
+    assert deploy(board, path) is None
+
+
 def test_a_library_that_lacks_one_of_its_own(board, tmp_path):
     inner, outer = stub_library(tmp_path, "libinner.so"), board.libraries / "libouter.so"
     run(gcc("x86_64-linux-gnu"), "-shared", "-Wl,-soname=libouter.so", *needing(inner), "-o", outer)

@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ import tvm
 
 from fixtures import blobs, boards, cuda
 from fixtures.artifacts import HOSTS, build, in_child, kernel
-from fixtures.cache import Missing, run, script, tool
+from fixtures.cache import require_pocl, run, script, tool
 from fixtures.deploy import WRONG_RESULT, deploy
 from tests.support import (
     apply_fix,
@@ -67,8 +66,7 @@ def test_a_backend_that_was_not_built(a53, backend, tmp_path):
 
 def test_opencl_driver_works_but_the_runtime_lacks_opencl(tmp_path):
     """As on the RK3399: the driver (here PoCL) is real, and the runtime is in a build folder."""
-    if not (find_library("pocl") and find_library("OpenCL")):
-        raise Missing("PoCL is not installed (Debian packages: pocl-opencl-icd ocl-icd-libopencl1)")
+    require_pocl()
     folder = tmp_path / "tvm/build"
     (folder / "lib").mkdir(parents=True)
     (folder / "config.cmake").write_text("set(USE_OPENCL OFF)\n")
@@ -178,7 +176,8 @@ def test_a_file_with_old_symbols(x86, layout, tmp_path):
 
 
 def test_an_executor_that_the_runtime_has_dropped(x86, tmp_path):
-    path = blobs.library(tmp_path / "net.so", "newest", [("GraphExecutorFactory", b"{}")])
+    modules = [("GraphExecutorFactory", b"{}"), blobs.old_payloads(True)[-1]]  # and no OpenCL
+    path = blobs.library(tmp_path / "net.so", "newest", modules)
     assert_predicts(check(path, x86), "artifact-runtime-version-skew", deploy(x86, path))
 
 

@@ -10,6 +10,7 @@ from tvm.s_tir import dlight
 from fixtures import blobs, cuda
 from fixtures.artifacts import build, relax_model
 from fixtures.blobs import kernels, sized
+from fixtures.cache import require_pocl
 from fixtures.deploy import deploy
 from fixtures.gpu_code import code_object, operators, spirv, tiled_kernel, vulkan_payload
 from tests.support import (
@@ -152,8 +153,9 @@ def test_what_a_vulkan_runtime_says_of_its_gpu():
 
 
 def test_the_opencl_driver_names_its_extensions(x86):
-    (gpu, *_) = report("remote", x86.address)["devices"][0]["drivers"]["opencl"]["gpus"]
-    assert gpu["features"]["float64"] is True  # PoCL
+    require_pocl()
+    seen = report("remote", x86.address)["devices"][0]["drivers"]["opencl"]["gpus"]
+    assert any(gpu["features"]["float64"] for gpu in seen)
 
 
 @pytest.mark.parametrize("gfx", ["gfx906", "gfx1030"])

@@ -15,7 +15,7 @@ from tvm import relax, rpc
 from tvm.contrib import tvmjs
 
 from fixtures import boards
-from fixtures.artifacts import EXPECTED, build, relax_model
+from fixtures.artifacts import EXPECTED, build, kernel, relax_model
 from fixtures.deploy import WRONG_RESULT, deploy
 from fixtures.helpers import stub_library
 from fixtures.matrix.catalogue import LFS_POINTER
@@ -87,6 +87,7 @@ def test_a_parameter_file_cut_anywhere(x86, tmp_path):
         ("params_shard_0.bin", lambda data: data + b"\r"),
         ("params_shard_0.bin", lambda _: LFS_POINTER),
         ("params_shard_0.bin", None),
+        ("tensor-cache.json", None),
         ("tensor-cache.json", lambda data: data[:-9]),
         ("tensor-cache.json", lambda _: LFS_POINTER),
         ("tensor-cache.json", lambda data: b"\xef\xbb\xbf" + data),
@@ -134,7 +135,11 @@ def test_a_folder_with_a_deployment(x86, tmp_path):
         "int _ZN3tvm1fEv(), TVMFFIErrorCreate(); int chat() { _ZN3tvm1fEv(TVMFFIErrorCreate()); }"
     )
     stub_library(dist, "libmlc_llm.so", source=engine)
-    for name, text in {"README.md": "A model", "tokenizer.json": "{}", ".hidden.so": ""}.items():
+    for name, text in {
+        "README.md": "A model with __kernel void f()",
+        "tokenizer.json": "{}",
+        ".hidden.so": "",
+    }.items():
         (dist / name).write_text(text)
     (dist / "source-0000.params").write_bytes(b"\x12\x01" + bytes(99))  # MXNet's
     assert_clean(result := check("dist", x86))
@@ -145,6 +150,17 @@ def test_a_folder_with_a_deployment(x86, tmp_path):
     (dist / "net.so").write_bytes(LFS_POINTER)
     (dist / "params/params_shard_0.bin").write_bytes(LFS_POINTER)
     assert faults(report("artifact", "dist")) == ["artifact-damaged", "weights-corrupt"]
+    (dist / "net.so").unlink()
+    assert faults(report("artifact", "dist"))[0] == "artifact-has-no-code"
+
+
+def test_host_code_with_its_kernels_in_a_file_beside_it(tmp_path):
+    (tmp_path / "dist").mkdir()
+    lib = tvm.compile(kernel(gpu=True), tvm.target.Target("opencl", host="llvm"))
+    lib.mod.write_to_file("dist/net.o")
+    assert faults(report("artifact", "dist")) == ["device-code-not-exported"]
+    Path("dist/net.cl").write_text(lib.mod.imports[0].inspect_source())
+    assert_clean(report("artifact", "dist"))
 
 
 def peak_memory(board):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tvm_doctor.artifact.cursor import Cursor
+from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.model.artifact import Content, Damage, DamageKind, Signature
 from tvm_doctor.model.binary import Binary, Import
 from tvm_doctor.model.module import Module, TreeNode
@@ -19,6 +19,8 @@ class Code:
     """A range of machine code, with what the file's tables say of it, by address."""
 
     def __init__(self, data: Cursor, address: int, mode_bit: int = 0) -> None:
+        if address + data.left >= 1 << 63:
+            raise Malformed(f"it puts code at the address {address:#x}")
         self.data, self.address = data, address
         self.mode_bit = mode_bit
         """1 on 32-bit Arm, where it marks the start of Thumb code."""

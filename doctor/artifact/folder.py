@@ -27,7 +27,8 @@ MAX_DEPTH = 16
 MAX_SETTINGS = 1 << 20
 
 _NAMED_AS_CODE = (".so", ".dylib", ".dll", ".tar", ".o", ".a", ".wasm")
-_BY_CONTENT = ("elf", "macho", "fat", "pe", "wasm", "ar", "tar", "params", *BARE_KERNELS)
+_BY_CONTENT = ("elf", "macho", "fat", "pe", "wasm", "ar", "tar", "params")
+_FIRST_SHARD = "params_shard_0.bin"
 _SETTINGS = ("mlc-app-config.json", "app-config.json", "mlc-chat-config.json")
 
 
@@ -36,7 +37,7 @@ def read_folder(folder: str) -> list[ArtifactFacts]:
     with reading(folder):
         found = _Found(folder)
     # Other libraries are what the model depends on, unless there is no model.
-    code = found.code or ([] if found.weights else found.strangers)
+    code = found.code or found.strangers
     if not code and not found.weights:
         raise UsageError(f"{folder} holds no compiled model and no weights")
     deployment = Deployment(
@@ -44,6 +45,9 @@ def read_folder(folder: str) -> list[ArtifactFacts]:
         graphs=tuple(found.graphs),
         weights=max((it.weights.size for it in found.weights if it.weights), default=0),
         has_code=bool(code),
+        kernels=tuple(
+            name for it in code if it.container in BARE_KERNELS for name in it.modules[0].kernels
+        ),
     )
     # A name in the settings may be in any of the folder's system libraries.
     systems = [artifact for artifact in code if artifact.system_libs]
@@ -73,7 +77,7 @@ class _Found:
         self.graphs: list[str] = []
         self.wanted: list[WantedLib] = []
         for place, names in list(_walk(folder)):
-            if any(name in names for name in CACHE_INDEXES):
+            if any(name in names for name in (*CACHE_INDEXES, _FIRST_SHARD)):
                 self.weights.append(cache_facts(place))
             for name in names:
                 self._look_at(os.path.join(place, name), name)
@@ -90,7 +94,10 @@ class _Found:
             self.graphs.append(path)
         elif name.endswith((*_NAMED_AS_CODE, ".params")) or kind in _BY_CONTENT:
             self._add(path, named=name.endswith(_NAMED_AS_CODE))
-        elif kind in COMPRESSIONS and ".tar" in name:
+        # A log or a script can hold kernels too, and any data can be compressed.
+        elif (kind in BARE_KERNELS and name.endswith(BARE_KERNELS)) or (
+            kind in COMPRESSIONS and ".tar" in name
+        ):
             self._add(path, named=False)
 
     def _add(self, path: str, named: bool) -> None:

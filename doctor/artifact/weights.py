@@ -8,7 +8,7 @@ import msgspec
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.artifact.magic import describe_stranger
 from tvm_doctor.artifact.tensors import DataCut, skip_tensor
-from tvm_doctor.model.weights import WeightFlaw, WeightFlawKind, Weights
+from tvm_doctor.model.weights import CACHE_INDEXES, WeightFlaw, WeightFlawKind, Weights
 
 MAX_INDEX = 64 << 20
 
@@ -63,6 +63,8 @@ class _Index(msgspec.Struct):
 
 def read_cache(folder: str, indexes: list[str]) -> Weights:
     """`indexes` are the names of its JSON files. They describe the same shards."""
+    if not indexes:
+        return Weights(flaws=(WeightFlaw("missing", CACHE_INDEXES[0], "is missing"),))
     name = indexes[0]
     with open(os.path.join(folder, name), "rb") as file:
         data = file.read(MAX_INDEX + 1)
@@ -94,10 +96,10 @@ def read_cache(folder: str, indexes: list[str]) -> Weights:
 def _shard_flaw(folder: str, index: str, shard: _Shard) -> WeightFlaw | None:
     name = shard.dataPath
     if os.path.isabs(name) or os.pardir in os.path.normpath(name).split(os.sep):
-        return WeightFlaw("missing-shard", name, "is outside the folder, so it is not deployed")
+        return WeightFlaw("missing", name, "is outside the folder, so it is not deployed")
     path = os.path.join(folder, name)
     if not os.path.isfile(path):
-        return WeightFlaw("missing-shard", name, "is missing")
+        return WeightFlaw("missing", name, "is missing")
     if (size := os.path.getsize(path)) != shard.nbytes:
         with open(path, "rb") as file:
             detail, content = describe_stranger(file.read(512))

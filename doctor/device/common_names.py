@@ -31,6 +31,7 @@ _HELPERS = """
     __divti3 __modti3 __udivti3 __umodti3 __multi3 __powisf2 __powidf2 __addsf3 __subsf3 __mulsf3
     __divsf3 __adddf3 __subdf3 __muldf3 __divdf3 __ltsf2 __gtsf2 __lesf2 __gesf2 __eqsf2 __nesf2
     __unordsf2 __fixsfsi __fixsfdi __floatsisf __floatdisf __extendsfdf2 __truncdfsf2
+    __cpu_model __cpu_features2 __cpu_indicator_init
     __arm_tpidr2_save __arm_tpidr2_restore __arm_sme_state __arm_za_disable
 """.split()
 _ARM_HELPERS = """
@@ -55,5 +56,11 @@ SYMBOLS = [
     *_C_LIBRARY,
     *_HELPERS,
     *(f"__aeabi_{name}" for name in _ARM_HELPERS),
+    *(
+        f"__aarch64_{operation}{size}_{order}"
+        for operation in ("cas", "ldadd", "swp")
+        for size in (4, 8)
+        for order in ("relax", "acq_rel")
+    ),
     *_TVM,
 ]

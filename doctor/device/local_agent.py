@@ -22,7 +22,10 @@ def registered(names: list[str]) -> dict[str, bool]:
 def function_names() -> list[str]:
     import tvm
 
-    lister = tvm.get_global_func("ffi.FunctionListGlobalNamesFunctor")()
+    make_lister = tvm.get_global_func("ffi.FunctionListGlobalNamesFunctor", True)
+    if make_lister is None:  # up to 0.20
+        return list(tvm._ffi.registry.list_global_func_names())
+    lister = make_lister()
     return [str(lister(index)) for index in range(lister(-1))]
 
 

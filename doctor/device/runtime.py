@@ -33,7 +33,15 @@ _MODULE_TYPES = (
     *("static_library", "tensorrt", "clml", "coreml", "nnapi", "arm_compute_lib", "hexagon"),
     *("cublas_json", "cudnn_json", "dnnl_json", "hipblas_json", "bnns_json"),
 )
-_LISTED_PREFIXES = ("vm.builtin.", "tvm.contrib.", "runtime.", "tvm.graph_", "mlc.", "flashinfer.")
+_LISTED_PREFIXES = (
+    "vm.builtin.",
+    "tvm.contrib.",
+    "runtime.",
+    "tvm.graph_",
+    "relax.run.",
+    "mlc.",
+    "flashinfer.",
+)
 """A profile holds every function in these namespaces, which are those that artifacts call."""
 
 

@@ -157,6 +157,7 @@ class ArtifactFacts(Struct, frozen=True, kw_only=True):
 
     def not_held(self, names: Iterable[str]) -> list[str]:
         held = {*self.functions, *(n for m in self.modules for n in (*m.kernels, *m.functions))}
+        held.update(self.deployment.kernels if self.deployment else ())
         # A system library tries each name with its prefix, too.
         held |= {name.removeprefix(prefix) for prefix in self.system_libs for name in held}
         return [name for name in dict.fromkeys(names) if name not in held]

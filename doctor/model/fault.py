@@ -23,8 +23,8 @@ class Stage(Enum):
     NEEDS = "needs"  # the libraries that it needs are loaded
     VERSIONS = "versions"  # their symbol versions are compared
     BIND = "bind"  # its symbols are bound, and its constructors run
-    FIND = "find"  # TVM looks for the symbols of its own generation
-    LOAD = "load"  # the imported modules are loaded
+    FIND = "find"  # TVM looks for the symbols of its own generation, and loads the executor
+    LOAD = "load"  # the other imported modules are loaded
     CALL = "call"  # functions and devices are looked up
     LOOKUP = "lookup"  # the running code looks up kernels and packed functions
     LAUNCH = "launch"  # the GPU driver picks an image

@@ -13,7 +13,7 @@ WeightFlawKind = Literal[
     "last-tensor",  # only the end of its data is missing, which TVM does not notice
     "json",  # a weight cache's index is not JSON
     "index",  # it is not text, or says what cannot be
-    "missing-shard",
+    "missing",
     "shard-size",
 ]
 
@@ -45,3 +45,5 @@ class Deployment(Struct, frozen=True, kw_only=True):
     weights: int = 0
     """Bytes in the largest set of weights."""
     has_code: bool = False
+    kernels: tuple[str, ...] = ()
+    """Those in files of their own, which a program imports into the host code itself."""
