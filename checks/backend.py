@@ -192,7 +192,7 @@ def no_gpu(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
             )
             return
     for backend, module in modules.items():
-        if any(gpu.backend == backend for gpu in known(device.gpus)):
+        if device.runtime_gpu(backend):
             continue
         if not device.has_loader(module.type):  # that is the fault, and it may hide a GPU
             raise NotApplicable

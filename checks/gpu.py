@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tvm_doctor.checks.wording import rebuild_code
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts, Gpu
-from tvm_doctor.model.fact import FactMissing, known
+from tvm_doctor.model.fact import FactMissing
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 from tvm_doctor.model.module import Module
 from tvm_doctor.model.text import listing, numbers
@@ -17,10 +17,8 @@ _ALWAYS_THREADS, _ALWAYS_SHARED = 128, 16 << 10
 
 def _on_gpus(artifact: ArtifactFacts, device: DeviceFacts) -> list[tuple[Module, Gpu]]:
     """The lack of a backend, or of a GPU for it, is a fault of its own."""
-    modules = [module for module in artifact.modules if module.backend]
-    applies_if(modules)
-    gpus = {gpu.backend: gpu for gpu in reversed(known(device.gpus))}
-    pairs = [(module, gpus[module.backend]) for module in modules if module.backend in gpus]
+    modules = (module for module in artifact.modules if module.backend)
+    pairs = [(module, gpu) for module in modules if (gpu := device.runtime_gpu(module.backend))]
     applies_if(pairs)
     return pairs
 

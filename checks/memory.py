@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tvm_doctor.checks.wording import crash_says
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, known
@@ -20,7 +21,7 @@ NO_RAM = Fault(
     id="device-out-of-memory",
     stage=Stage.LOAD,
     rule="Loading the weights may take over 75% of the device's RAM. Always a warning.",
-    errors={"killed": "Killed", "over RPC": "code=kShutdown"},
+    errors={"killed": "Killed"},
     consequence_of=("artifact-damaged", "weights-corrupt"),
 )
 
@@ -43,7 +44,7 @@ def no_ram(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
                 *[f"TVM holds up to {EMBEDDED_COPIES} copies of a library's weights"]
                 * bool(embedded),
             ),
-            predicted_error=NO_RAM.errors["over RPC" if device.route == "rpc" else "killed"],
+            predicted_error=crash_says(device, NO_RAM.errors["killed"]),
             fix=steps(
                 "Keep the weights out of the library (relax.frontend.detach_params), and load them "
                 "from a weight cache." * bool(embedded),
@@ -65,8 +66,7 @@ NO_GPU_MEMORY = Fault(
 def no_gpu_memory(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     weights = artifact.embedded_weights + artifact.loose_weights
     applies_if(artifact.backend != "cpu" and weights > SMALL)
-    gpu = next((gpu for gpu in known(device.gpus) if gpu.backend == artifact.backend), None)
-    if gpu is None:
+    if (gpu := device.runtime_gpu(artifact.backend)) is None:
         raise NotApplicable
     if gpu.memory is None:
         raise FactMissing("the device does not report its GPU's memory")

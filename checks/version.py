@@ -132,8 +132,9 @@ def _modules(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
             )
 
 
-def _builtins(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
-    builtins = filter(vm_builtin, artifact.global_calls)
+def _builtins(
+    artifact: ArtifactFacts, builtins: list[str], device: DeviceFacts
+) -> Iterator[Problem]:
     if missing := [it for it in builtins if device.answers_for(it) and not device.has_function(it)]:
         yield _problem(
             f"The model calls {listing(missing)}, which the device's VM does not have.",
@@ -168,9 +169,10 @@ def skew(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     if not maybe(artifact.built_by):
         artifact.require_whole()
         raise NotApplicable  # it holds no TVM code
+    builtins = list(filter(vm_builtin, artifact.global_calls))
     problems = [*_symbols(artifact, device), *_imports(artifact, device)]
     try:
-        problems += [*_modules(artifact, device), *_builtins(artifact, device)]
+        problems += [*_modules(artifact, device), *_builtins(artifact, builtins, device)]
     except FactMissing:
         if not problems:
             raise
@@ -184,5 +186,5 @@ def skew(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     for needed in (known(artifact.built_by), *(module.readable_by for module in artifact.modules)):
         if needed and not runtime.within(Releases.parse(needed)):
             raise FactMissing(f"the file needs TVM {needed}, and the device's may be {runtime}")
-    for name in filter(vm_builtin, artifact.global_calls):
+    for name in builtins:
         device.has_function(name)  # raises for one that it was not asked

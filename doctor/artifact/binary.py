@@ -1,7 +1,6 @@
 """Read one file of host code, be it the artifact itself or a member of an archive."""
 
 from collections.abc import Callable
-from typing import IO
 
 from msgspec.structs import replace
 
@@ -32,12 +31,12 @@ def read_binary(file: Cursor, name: str, kind: str, contents: Contents) -> None:
             for member, data in static_members(file, MAX_MEMBERS):
                 read_member(data, member, contents)
         else:
-            interpret(_reader(kind)(file.as_stream(), file.left, name, contents), contents)
+            interpret(_reader(kind)(file.copy(), name, contents), contents)
     except Malformed as error:
         raise Damaged("corrupt", f"is corrupt: {error}") from error
 
 
-def _reader(kind: str) -> Callable[[IO[bytes], int, str, Contents], Symbols]:
+def _reader(kind: str) -> Callable[[Cursor, str, Contents], Symbols]:
     if kind == "elf":
         from tvm_doctor.artifact.elf.reader import read_elf as read
     elif kind == "macho":

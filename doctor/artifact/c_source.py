@@ -4,7 +4,6 @@ import io
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import IO
 
 from tvm_doctor.artifact.blob import is_blob_symbol
 from tvm_doctor.artifact.contents import Contents, Symbols
@@ -20,9 +19,9 @@ _ARRAY = re.compile(r"const unsigned char ([\w.]{1,1024})\[(\d{1,15})\] = \{")
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 
 
-def read_c(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
+def read_c(file: Cursor, name: str, contents: Contents) -> Symbols:
     contents.binaries.append(Binary(name=name, format="c"))
-    symbols, file = Symbols(), Cursor(stream, 0, size)
+    symbols = Symbols()
     while file.left:
         text = file.peek(_CHUNK + _OVERLAP).decode("latin-1")
         array = next((it for it in _ARRAY.finditer(text) if is_blob_symbol(it[1])), None)

@@ -1,7 +1,6 @@
 """Windows objects, which `export_library` puts in a `.tar`."""
 
 import struct
-from typing import IO
 
 from tvm_doctor.artifact.blob import is_blob_symbol
 from tvm_doctor.artifact.contents import Binding, Code, Contents, Damaged, Symbols
@@ -32,9 +31,8 @@ def is_constant(flags: int) -> bool:
     return flags & (_HOLDS_DATA | _DISCARDABLE | EXECUTABLE | WRITABLE) == _HOLDS_DATA
 
 
-def read_coff(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
-    file = Cursor(stream, 0, size)
-    rest = file.copy()
+def read_coff(file: Cursor, name: str, contents: Contents) -> Symbols:
+    rest, size = file.copy(), file.left
     machine, count, table_at, rows, optional = rest.unpack("<HH4xIIH2x")
     contents.binaries.append(windows_binary(name, machine, linked=False))
     if table_at + 18 * rows + 4 > size:

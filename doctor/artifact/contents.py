@@ -1,6 +1,8 @@
 """What the readers collect from the parts of one artifact."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.model.artifact import Content, Damage, DamageKind, Signature
@@ -59,6 +61,11 @@ class Damaged(Exception):
         self.damage = Damage(kind, detail, content=content)
 
 
+def require_size(size: int, needed: int) -> None:
+    if needed > size:
+        raise Damaged("cut-code", f"ends after {size} bytes, but its code and data take {needed}")
+
+
 class Contents:
     """Readers add to this as they go, so that what came before any damage is kept."""
 
@@ -82,3 +89,7 @@ class Contents:
         self.built_by: list[Releases] = []
         self.unread: list[str] = []
         self.damage: Damage | None = None
+
+    def learn(self, **facts: Any) -> None:
+        """Add facts to the binary that is being read."""
+        self.binaries[-1] = replace(self.binaries[-1], **facts)

@@ -4,14 +4,13 @@ macholib's `MachO` reads every section into memory, so only its structures are u
 """
 
 import struct
-from typing import IO, Any
+from typing import Any
 
 from macholib import mach_o
 from macholib.ptypes import sizeof
-from msgspec.structs import replace
 
 from tvm_doctor.artifact.blob import is_blob_symbol
-from tvm_doctor.artifact.contents import ENTRY_NAME, Binding, Code, Contents, Damaged, Symbols
+from tvm_doctor.artifact.contents import ENTRY_NAME, Binding, Code, Contents, Symbols, require_size
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.artifact.tables import MAX_LIBRARIES, Names, c_string, read_table
 from tvm_doctor.model.binary import Binary, Import
@@ -46,9 +45,7 @@ def _parse(cursor: Cursor, layout: Any, order: str = "<") -> Any:
 
 
 def _part(file: Cursor, offset: int, size: int) -> Cursor:
-    if offset + size > file.left:
-        detail = f"ends after {file.left} bytes, but its code and data take {offset + size}"
-        raise Damaged("cut-code", detail)
+    require_size(file.left, offset + size)
     return file.at(offset, size)
 
 
@@ -62,9 +59,8 @@ def fat_slices(file: Cursor) -> list[Cursor]:
     return [_part(file, at.offset, at.size) for at in places]
 
 
-def read_macho(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
+def read_macho(file: Cursor, name: str, contents: Contents) -> Symbols:
     """Add one slice to `contents.binaries`, and return its symbols."""
-    file = Cursor(stream, 0, size)
     wide = file.peek(1) == b"\xcf"
     rest = file.copy()
     header = _parse(rest, mach_o.mach_header_64 if wide else mach_o.mach_header)
@@ -103,9 +99,7 @@ def read_macho(stream: IO[bytes], size: int, name: str, contents: Contents) -> S
             runpath.append(_path(body))
     if max(len(libraries), len(runpath)) > MAX_LIBRARIES:
         raise Malformed(f"it names over {MAX_LIBRARIES} libraries or folders to search")
-    contents.binaries[-1] = replace(
-        binary, os=os, libraries=tuple(libraries), runpath=tuple(runpath)
-    )
+    contents.learn(os=os, libraries=tuple(libraries), runpath=tuple(runpath))
 
     symbols = Symbols()
     symbols.constants = [

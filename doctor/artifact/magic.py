@@ -58,8 +58,10 @@ def recognise(head: bytes) -> str | None:
     return next((name for name, pattern in _TEXTS.items() if re.search(pattern, text)), None)
 
 
-def describe_stranger(head: bytes) -> tuple[str, Content | None]:
-    """Say what a file is that holds no compiled code: in words, and for the checks."""
+def describe_stranger(
+    head: bytes, expected: str = "compiled code", why: str | None = None
+) -> tuple[str, Content | None]:
+    """Say what a file is that is not what was expected: in words, and for the checks."""
     text = head.removeprefix(_BOM).lstrip().lower()
     if not head:
         return "is empty", None
@@ -70,4 +72,5 @@ def describe_stranger(head: bytes) -> tuple[str, Content | None]:
     if not any(head[:512]):
         return "starts with zeros, as an unfinished download does", "zeros"
     what = next((what for magic, what in _STRANGERS.items() if head.startswith(magic)), None)
-    return what or f"is not compiled code (it starts with {repr(head[:16])[1:]})", None
+    why = f"it starts with {repr(head[:16])[1:]}" if why is None else why
+    return what or f"is not {expected} ({why})", None

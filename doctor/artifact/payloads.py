@@ -3,10 +3,10 @@
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.artifact.tensors import skip_tensor
 from tvm_doctor.model.module import Module
+from tvm_doctor.model.platforms import BACKEND_OF_MODULE
 
 _VM_MAGICS = {0xD225DE2F4214151D: None, 0xD225DE2F4214151E: "0.23 or newer"}
 _JSON_RUNTIMES = ("tensorrt", "arm_compute_lib", "clml", "nnapi")
-_GPU_MODULES = ("cuda", "opencl", "hip", "hsaco", "metal", "vulkan", "webgpu")
 _FACTORIES = ("GraphExecutorFactory", "GraphRuntimeFactory", "AotExecutorFactory")
 
 
@@ -15,7 +15,7 @@ def read_payload(key: str, cursor: Cursor, extra_tags: bool, sized: bool) -> Mod
 
     `extra_tags` is for 0.21 and newer, where a kernel's description ends with one more list.
     """
-    if key in _GPU_MODULES:
+    if key in BACKEND_OF_MODULE:
         from tvm_doctor.artifact.kernels.payloads import GpuPayload
 
         return GpuPayload(cursor, extra_tags, sized).read(key)

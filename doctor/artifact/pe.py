@@ -1,16 +1,13 @@
 """Windows libraries. They have an export table, and no symbol table.
 
-pefile needs the whole file in memory and stops at 8,192 exports, so the two tables are read here.
+pefile needs the whole file in memory, so the two tables are read here.
 """
 
 import struct
-from typing import IO
-
-from msgspec.structs import replace
 
 from tvm_doctor.artifact.blob import is_blob_symbol
 from tvm_doctor.artifact.coff import EXECUTABLE, is_constant, windows_binary
-from tvm_doctor.artifact.contents import ENTRY_NAME, Code, Contents, Damaged, Symbols
+from tvm_doctor.artifact.contents import ENTRY_NAME, Code, Contents, Symbols, require_size
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.artifact.tables import MAX_LIBRARIES, c_string, read_table
 from tvm_doctor.model.binary import Binary
@@ -45,16 +42,14 @@ class _Image:
         return c_string(self.at(address).peek(1024), 0)
 
 
-def read_pe(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
+def read_pe(file: Cursor, name: str, contents: Contents) -> Symbols:
     contents.binaries.append(Binary(name=name, format="pe", os="windows"))
-    image = _Image(Cursor(stream, 0, size))
+    image = _Image(file)
     contents.binaries[-1] = windows_binary(name, image.machine, linked=True)
-    needed = max((offset + length for _, length, offset, _ in image.sections), default=0)
-    if needed > size:
-        raise Damaged("cut-code", f"ends after {size} bytes, but its code and data take {needed}")
+    require_size(file.left, max((at + length for _, length, at, _ in image.sections), default=0))
     if len(image.sections) > 96:
         raise Malformed("it has more sections than Windows loads")
-    contents.binaries[-1] = replace(contents.binaries[-1], libraries=_libraries(image))
+    contents.learn(libraries=_libraries(image))
 
     symbols = Symbols()
     for address, length, offset, flags in image.sections:

@@ -57,12 +57,13 @@ class Strings:
     # In a stripped file, or one from an early release, lookups survive only as strings.
 
     def launches(self) -> list[str]:
+        if f"{SET_DEVICE}\0".encode() not in self._text:
+            return []
         names = [
             re.split(rb"\W", self._text[max(0, end.start() - _LONGEST_NAME) : end.end() - 1])[-1]
             for end in islice(re.finditer(rb"_kernel_?\d*\0", self._text), _MOST_NAMES)
         ]
-        uses_gpu = f"{SET_DEVICE}\0".encode() in self._text
-        return [SET_DEVICE, *map(bytes.decode, names)] if uses_gpu else []
+        return [SET_DEVICE, *map(bytes.decode, names)]
 
     def library_calls(self) -> list[str]:
         return [

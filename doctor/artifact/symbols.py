@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec.structs import replace
-
 from tvm_doctor.artifact.blob import BLOB_SYMBOLS, read_blob
 from tvm_doctor.artifact.code.scan import scan
 from tvm_doctor.artifact.contents import Contents, Symbols
@@ -54,7 +52,7 @@ def interpret(symbols: Symbols, contents: Contents) -> None:
     # A function written by hand lacks the messages with which TVM's refuse wrong arguments.
     binary, generated = contents.binaries[-1], functions if contents.entry else []
     contents.code_size += sum(code.data.left for code in symbols.code)
-    contents.binaries[-1] = replace(binary, **scan(binary, symbols, generated, contents.code_size))
+    contents.learn(**scan(binary, symbols, generated, contents.code_size))
 
 
 def is_runtime(contents: Contents) -> bool:

@@ -36,8 +36,7 @@ def read_params(file: Cursor, name: str) -> Weights:
 
 def stranger_for_params(head: bytes, name: str) -> Weights:
     """For a file that is named as parameters, and does not start as they do."""
-    detail, content = describe_stranger(head)
-    detail = detail.replace("compiled code", "in TVM's format for parameters")
+    detail, content = describe_stranger(head, "in TVM's format for parameters")
     return Weights(flaws=(WeightFlaw("list", name, detail, content == "lfs-pointer"),))
 
 
@@ -73,8 +72,7 @@ def read_cache(folder: str, indexes: list[str]) -> Weights:
             raise ValueError(f"it is over {MAX_INDEX >> 20} MiB")
         shards = msgspec.convert(json.loads(data.decode()), _Index).records
     except (ValueError, RecursionError) as error:  # TVM's parser takes plain UTF-8 only, too
-        detail, content = describe_stranger(data[:512])
-        detail = f"is not a valid index ({error})" if "compiled code" in detail else detail
+        detail, content = describe_stranger(data[:512], "a valid index", str(error))
         flaw = WeightFlaw(
             "index" if isinstance(error, (msgspec.ValidationError, UnicodeError)) else "json",
             name,

@@ -8,6 +8,7 @@ from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.transport import Transport
 from tvm_doctor.model.artifact import BARE_KERNELS
 from tvm_doctor.model.device import CUDA_COMPILE_HOOK, GRAPH_EXECUTORS, loader_name
+from tvm_doctor.model.module import EXECUTORS
 from tvm_doctor.model.platforms import BACKEND_OF_MODULE, BACKENDS
 from tvm_doctor.model.releases import Releases
 
@@ -28,8 +29,8 @@ _WHOLE_RUNTIME = "vm.builtin.alloc_storage"
 # The module types that any release can write, so that a profile answers for all of them.
 _MODULE_TYPES = (
     *BACKEND_OF_MODULE,
-    *("relax.VMExecutable", "relax.Executable", "VMExecutable", "const_loader", "metadata"),
-    *("GraphExecutorFactory", "GraphRuntimeFactory", "AotExecutorFactory", "metadata_module"),
+    *EXECUTORS,
+    "const_loader",
     *("static_library", "tensorrt", "clml", "coreml", "nnapi", "arm_compute_lib", "hexagon"),
     *("cublas_json", "cudnn_json", "dnnl_json", "hipblas_json", "bnns_json"),
 )

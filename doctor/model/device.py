@@ -179,11 +179,15 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
         Only the native probe tells that from a backend that was never built."""
         return self.tvm_before((0, 25)) or not isinstance(self.runtime_library, Unknown)
 
+    def runtime_gpu(self, backend: str | None) -> Gpu | None:
+        """Device 0 of a backend, if the runtime can use one."""
+        return next((gpu for gpu in known(self.gpus) if gpu.backend == backend), None)
+
     def first_gpu(self, backend: str) -> Gpu | None:
         """Device 0 of a backend, as the runtime sees it or else as the driver does."""
         driver = self.drivers.get(backend)
-        seen = (*known(self.gpus), *(driver.gpus if driver else ()))
-        return next((gpu for gpu in seen if gpu.backend == backend), None)
+        seen = (gpu for gpu in (driver.gpus if driver else ()) if gpu.backend == backend)
+        return self.runtime_gpu(backend) or next(seen, None)
 
 
 OutageKind = Literal[

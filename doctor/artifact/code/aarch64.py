@@ -1,7 +1,7 @@
 """AArch64 code.
 
-Capstone names the features. It takes longer to import than all the rest of a command, and decodes
-0.5 MB a second, so it sees each distinct opcode once, and none that is plainly in ARMv8.0.
+Capstone names the features. It is slow to import and decodes 0.5 MB a second, so it sees each
+distinct opcode once, and none that is plainly in ARMv8.0.
 """
 
 import re
@@ -79,7 +79,7 @@ def decoded_features(opcode: int) -> Features | None:
     """None if it is no instruction. `opcode` lacks the two registers in bits 9 to 0."""
     for registers in (0x082, 0x3FF):  # two distinct even ones, or the fixed bits of `retaa`
         if it := decode("AARCH64", "", struct.pack("<I", opcode | registers)):
-            return frozenset(_GROUPS[group] for group in it.groups if group in _GROUPS)
+            return frozenset(it.features(_GROUPS))
     return None
 
 
@@ -115,7 +115,7 @@ class AArch64(Decoder):
             if (features := _features(word & ~0x3FF)) is None:
                 return
             flow, words = _flow(word)
-            yield Step(address, 4, features, flow, None if words is None else address + 4 * words)
+            yield Step(address, features, flow, None if words is None else address + 4 * words)
             address += 4
 
     def text(self, address: int) -> str:

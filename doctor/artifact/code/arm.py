@@ -41,7 +41,7 @@ def _decode(data: bytes, thumb: bool) -> Decoded | None:
 def _meaning(data: bytes, thumb: bool) -> _Meaning | None:
     if (it := _decode(data, thumb)) is None:
         return None
-    features = {_GROUPS[group] for group in it.groups if group in _GROUPS}
+    features = it.features(_GROUPS)
     if _UPPER_REGISTER.search(it.operands):
         features.add("vfpd32")
     flow: Flow = "next"
@@ -88,11 +88,11 @@ class Arm(Decoder):
             if thumb and data[1] == 0xBF and (mask := data[0] & 15):
                 # Capstone would carry the state of an IT block over to whatever it decodes next.
                 conditional = 5 - (mask & -mask).bit_length()
-                yield Step(address, 2, _IT)
+                yield Step(address, _IT)
             elif not thumb and _plain(word := int.from_bytes(data, "little")):
                 from_pc = word & 0x0FFF0000 == 0x059F0000  # ldr from the PC plus an offset
                 yield Step(
-                    address, 4, NONE, constant=address + 8 + (word & 0xFFF) if from_pc else None
+                    address, NONE, constant=address + 8 + (word & 0xFFF) if from_pc else None
                 )
             elif meaning := _meaning(data, thumb):
                 features, flow, distance, exchanges, literal = meaning
@@ -103,7 +103,7 @@ class Arm(Decoder):
                 target = None if distance is None else origin + distance
                 pc = (address + (4 if thumb else 8)) & ~3
                 constant = None if literal is None else pc + literal
-                yield Step(address, len(data), features, flow, target, constant)
+                yield Step(address, features, flow, target, constant)
             else:
                 return
             address += len(data)

@@ -24,7 +24,6 @@ class NotDecoded(Exception):
 
 class Step(NamedTuple):
     address: int
-    size: int
     features: Features
     flow: Flow = "next"
     target: int | None = None

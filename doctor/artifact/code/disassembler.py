@@ -13,6 +13,10 @@ class Decoded(NamedTuple):
     operands: str
     groups: frozenset[str]
 
+    def features(self, table: dict[str, str]) -> set[str]:
+        """`table` is from `by_group`."""
+        return {table[group] for group in self.groups if group in table}
+
     @property
     def text(self) -> str:
         return f"{self.mnemonic} {self.operands}".strip()

@@ -20,7 +20,7 @@ _ALWAYS = "RISCV_C RISCV_FD RISCV_A RISCV_V RISCV_ZBA RISCV_ZBB RISCV_ZBS"
 def _meaning(data: bytes, modes: str) -> tuple[Features, Flow, int | None] | None:
     if (it := decode("RISCV", modes, data)) is None:
         return None
-    features = {_GROUPS[group] for group in it.groups if group in _GROUPS}
+    features = it.features(_GROUPS)
     features |= {"c"} if len(data) == 2 else set()
     features |= {g.removeprefix("HasVendor").lower() for g in it.groups if "HasVendor" in g}
     mnemonic = it.mnemonic.removeprefix("c.")
@@ -49,7 +49,7 @@ class RiscV(Decoder):
             if flow == "jump" and distance == 0:  # in an object, the linker sets the target
                 flow = "table"
             target = None if distance is None else address + distance
-            yield Step(address, len(data), features, flow, target)
+            yield Step(address, features, flow, target)
             address += len(data)
 
     def text(self, address: int) -> str:

@@ -69,7 +69,7 @@ class X86(Decoder):
             flow = _FLOWS.get(it.flow_control, "next")
             if flow == "table" and it.is_ip_rel_memory_operand:  # a tail call through a pointer
                 flow = "stop"
-            yield Step(it.ip, it.len, _features(it.code), flow, it.near_branch_target or None)
+            yield Step(it.ip, _features(it.code), flow, it.near_branch_target or None)
 
     def text(self, address: int) -> str:
         return format(self._from(address).decode(), "ixsr")

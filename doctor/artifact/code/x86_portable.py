@@ -29,7 +29,7 @@ class PortableX86(Decoder):
 
     def run(self, address: int) -> Iterator[Step]:
         while it := self._decode(address):
-            features = {_GROUPS[group] for group in it.groups if group in _GROUPS}
+            features = it.features(_GROUPS)
             features |= {_MNEMONICS[it.mnemonic]} if it.mnemonic in _MNEMONICS else set()
             if self.code[address - self.base] == 0x62 and it.mnemonic != "bound":  # EVEX
                 features.add("avx512f")
@@ -39,7 +39,7 @@ class PortableX86(Decoder):
             flow = _flow(it)
             target = address + it.distance if flow != "next" and it.distance is not None else None
             needed = frozenset(() if it.mnemonic == "tzcnt" else features)
-            yield Step(address, it.size, needed, flow, target)
+            yield Step(address, needed, flow, target)
             address += it.size
         if self.code[address - self.base : address - self.base + 1] in (b"\x62", b"\xc4"):
             raise NotDecoded("it holds an instruction that only iced-x86 decodes")

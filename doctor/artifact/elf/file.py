@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from tvm_doctor.artifact.contents import Damaged
+from tvm_doctor.artifact.contents import Damaged, require_size
 from tvm_doctor.artifact.cursor import Cursor, Malformed
 from tvm_doctor.artifact.tables import MAX_TABLE, Names, read_table
 
@@ -100,9 +100,7 @@ class ElfFile:
         self.loaded = [segment for segment in self.segments if segment.type == PT_LOAD]
         if len(self.loaded) > _MAX_LOADED:
             raise Malformed(f"it has over {_MAX_LOADED} segments to load")
-        needed = max((segment.offset + segment.size for segment in self.loaded), default=0)
-        if needed > self.size:
-            raise Damaged("cut-code", self.cut(f"but its code and data take {needed}"))
+        require_size(self.size, max((it.offset + it.size for it in self.loaded), default=0))
 
     def segment(self, kind: int) -> Segment | None:
         return next((segment for segment in self.segments if segment.type == kind), None)

@@ -3,11 +3,10 @@
 import contextlib
 import struct
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
-from msgspec.structs import replace
 
 from tvm_doctor.artifact.blob import is_blob_symbol
 from tvm_doctor.artifact.contents import ENTRY_NAME, Binding, Contents, Damaged, Symbols
@@ -55,10 +54,10 @@ def parsing_elf() -> Iterator[None]:
         raise Malformed(f"its ELF structure is invalid ({error})") from error
 
 
-def read_elf(stream: IO[bytes], size: int, name: str, contents: Contents) -> Symbols:
+def read_elf(file: Cursor, name: str, contents: Contents) -> Symbols:
     """Add the file to `contents.binaries`, and return its symbols."""
     with parsing_elf():
-        return _Reader(ElfFile(stream, size), contents).read(name)
+        return _Reader(ElfFile(file.as_stream(), file.left), contents).read(name)
 
 
 class _Reader:
@@ -75,7 +74,7 @@ class _Reader:
             self._read_float_abi()
         elif binary.elf_machine == CPUS["riscv64"].elf_machine:
             with contextlib.suppress(ELFError):  # a tag that is newer than pyelftools
-                self._learn(isa=riscv_isa(self.file))
+                self.contents.learn(isa=riscv_isa(self.file))
         self.symbols.constants = find_constants(self.file)
         return self.symbols
 
@@ -98,14 +97,11 @@ class _Reader:
             float_abi_flagged=float_abi is not None,
         )
 
-    def _learn(self, **facts: Any) -> None:
-        self.contents.binaries[-1] = replace(self.contents.binaries[-1], **facts)
-
     def _read_float_abi(self) -> None:
         """The attributes are the compiler's word, and the header's flag only the linker's."""
         flagged = self.contents.binaries[-1].float_abi
         if flagged != "hard" and (abi := arm_float_abi(self.file)) not in (None, flagged):
-            self._learn(float_abi=abi, float_abi_flagged=False)
+            self.contents.learn(float_abi=abi, float_abi_flagged=False)
 
     def _read_object(self) -> None:
         file = self.file
@@ -123,13 +119,15 @@ class _Reader:
             detail = file.cut("before the end of its section table")
             self.contents.damage = Damage("cut-tail", detail)
         if interpreter := file.segment(PT_INTERP):
-            self._learn(interpreter=c_string(file.table(interpreter.offset, interpreter.size), 0))
+            self.contents.learn(
+                interpreter=c_string(file.table(interpreter.offset, interpreter.size), 0)
+            )
         # The dynamic table decides what a linked file exports.
         local = [symbol for symbol in file.symbol_table() if symbol[1] == STB_LOCAL]
         exported: list[Symbol] = []
         if dynamic := file.segment(PT_DYNAMIC):
             exported, facts = link_library(file, dynamic, self.symbols)
-            self._learn(**facts)
+            self.contents.learn(**facts)
         self._bind(table := local + exported)
         find_code(file, table, self.symbols)
 
