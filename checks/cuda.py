@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tvm_doctor.checks.wording import rebuild_code
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
-from tvm_doctor.model.fact import FactMissing, Unknown, known
+from tvm_doctor.model.fact import FactMissing, NotReported, Unknown, known
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 from tvm_doctor.model.module import CudaCode, Module
 from tvm_doctor.model.text import Version, dotted, listing, numbers
@@ -54,14 +54,14 @@ def _compiled_modules(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[
 def _capability(device: DeviceFacts) -> Version:
     gpu = device.first_gpu("cuda")
     if gpu is None or gpu.compute_version is None:
-        raise FactMissing("the device does not report its GPU's compute capability")
+        raise NotReported("the device does not report its GPU's compute capability")
     return numbers(gpu.compute_version)
 
 
 def _driver_version(device: DeviceFacts) -> Version:
     driver = device.drivers.get("cuda")
     if driver is None or driver.version is None:
-        raise FactMissing("only the native probe can ask libcuda for its version, and it did not")
+        raise NotReported("only the native probe can ask libcuda for its version, and it did not")
     return numbers(driver.version)
 
 

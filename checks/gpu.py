@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tvm_doctor.checks.wording import rebuild_code
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts, Gpu
-from tvm_doctor.model.fact import FactMissing
+from tvm_doctor.model.fact import FactMissing, NotReported
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 from tvm_doctor.model.module import Module
 from tvm_doctor.model.text import listing, numbers
@@ -18,7 +18,7 @@ _ALWAYS_THREADS, _ALWAYS_SHARED = 128, 16 << 10
 def _on_gpus(artifact: ArtifactFacts, device: DeviceFacts) -> list[tuple[Module, Gpu]]:
     """The lack of a backend, or of a GPU for it, is a fault of its own."""
     modules = (module for module in artifact.modules if module.backend)
-    pairs = [(module, gpu) for module in modules if (gpu := device.runtime_gpu(module.backend))]
+    pairs = [(module, gpu) for module in modules if (gpu := device.judged_gpu(module.backend))]
     applies_if(pairs)
     return pairs
 
@@ -68,7 +68,7 @@ def no_feature(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem
                 stage=Stage.LOAD if gpu.backend == "cuda" else None,  # which compiles the source
             )
         elif unasked := [feature for feature, answer in answers.items() if answer is None]:
-            raise FactMissing(f"the device does not say whether its GPU has {listing(unasked)}")
+            raise NotReported(f"the device does not say whether its GPU has {listing(unasked)}")
     artifact.require_whole(payloads=True)
 
 
@@ -108,7 +108,7 @@ def over_limit(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem
         ):
             over = [kernel for kernel, demand in demands.items() if demand > (limit or always)]
             if over and not limit:
-                raise FactMissing(f"the device does not say how many {what} a block may have")
+                raise NotReported(f"the device does not say how many {what} a block may have")
             if over:
                 worst = max(over, key=demands.__getitem__)
                 yield Problem(

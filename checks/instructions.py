@@ -6,7 +6,7 @@ from tvm_doctor.checks.resolve import WRONG_MACHINE
 from tvm_doctor.checks.wording import crash_says, rebuild_code
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
-from tvm_doctor.model.fact import FactMissing, known, maybe
+from tvm_doctor.model.fact import FactMissing, NotReported, known, maybe
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
 from tvm_doctor.model.platforms import feature_title
 from tvm_doctor.model.text import listing
@@ -62,7 +62,7 @@ def illegal(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
             stage=Stage.CALL if any(use.function in exported for use in ordered) else None,
         )
     elif unmet:
-        raise FactMissing(f"the device's CPU was not asked for {listing(list(unmet))}")
+        raise NotReported(f"the device's CPU was not asked for {listing(list(unmet))}")
     elif reason := next((binary.undecoded for binary in binaries if binary.undecoded), None):
         raise FactMissing(reason)
     elif not artifact.damage:

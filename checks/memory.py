@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tvm_doctor.checks.wording import crash_says
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts
-from tvm_doctor.model.fact import FactMissing, known
+from tvm_doctor.model.fact import NotReported, known
 from tvm_doctor.model.fault import Fault, NotApplicable, Problem, Stage, applies_if, check, steps
 from tvm_doctor.model.text import size_text
 
@@ -66,10 +66,10 @@ NO_GPU_MEMORY = Fault(
 def no_gpu_memory(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
     weights = artifact.embedded_weights + artifact.loose_weights
     applies_if(artifact.backend != "cpu" and weights > SMALL)
-    if (gpu := device.runtime_gpu(artifact.backend)) is None:
+    if (gpu := device.judged_gpu(artifact.backend)) is None:
         raise NotApplicable
     if gpu.memory is None:
-        raise FactMissing("the device does not report its GPU's memory")
+        raise NotReported("the device does not report its GPU's memory")
     if weights > _GPU_SHARE * gpu.memory:
         yield Problem(
             status="fail" if weights > gpu.memory else "warn",

@@ -1,22 +1,23 @@
-"""An RPC server that cannot be reached or talked to."""
+"""An RPC server or a tracker that cannot be reached or talked to."""
 
 import shlex
 from collections.abc import Iterator
 
-from tvm_doctor.model.device import DeviceFacts, Outage
+from tvm_doctor.checks.wording import NO_CONNECTION, outage_evidence
 from tvm_doctor.model.fault import Fault, Problem, Stage, applies_if, check, steps
+from tvm_doctor.model.outage import Outage
+from tvm_doctor.model.text import listing
 
-
-def _evidence(outage: Outage) -> tuple[str, ...]:
-    return (f"{outage.host}, port {outage.port}: {outage.detail}",)
+_MOST_KEYS = 20
 
 
 def _start_server(outage: Outage) -> list[str]:
     # TVM's server runs any code that it is sent, so it is opened no wider than the address asked.
     # That is given as a number, since on the device its own name often means the loopback address.
     port = outage.port  # the search for a free port ends at 9199 unless told otherwise
+    program = "rpc_tracker" if outage.at_tracker else "rpc_server"
     return [
-        f"python3 -m tvm.exec.rpc_server --host {shlex.quote(outage.peer or outage.host)} "
+        f"python3 -m tvm.exec.{program} --host {shlex.quote(outage.peer or outage.host)} "
         f"--port {port} --port-end {port + 1}"
     ]
 
@@ -32,24 +33,26 @@ UNREACHABLE = Fault(
     },
 )
 _CAUSES = {
-    "unknown-host": (
-        "The host name {host} does not resolve.",
-        "Check the spelling, or use the device's IP address (`hostname -I` on the device).",
-    ),
+    **NO_CONNECTION,
     "refused": (
         "Nothing listens on port {port} of {host}: the connection was refused.",
         "If the server runs, read its `bind to` line: it takes the next port when its own is in "
         "use, and with `--host 127.0.0.1` it serves the device only. If not, start it there. "
         "Its `--host` must be an address of the device, on a network that you trust:",
     ),
-    "timed-out": (
-        "The connection to {host} timed out.",
-        "Check that the device is on, and that no firewall drops port {port}. A server that "
-        "already has clients waiting ignores new ones, too.",
+    "not-forwarded": (
+        "The gateway does not forward connections.",
+        "Set `AllowTcpForwarding yes` in its sshd_config, and look for `PermitOpen` there and for "
+        "`restrict` or `no-port-forwarding` in authorized_keys. Or run tvm-doctor on the gateway.",
     ),
-    "no-route": (
-        "There is no route to {host}.",
-        "Check that the device is on, and in a network that this machine can reach.",
+    "not-tracker": (
+        "What answers on port {port} of {host} is not a working TVM RPC tracker.",
+        "Use the port in the tracker's `bind to` line, usually 9190. For an RPC server, leave "
+        "`tracker://` out.",
+    ),
+    "no-servers": (
+        "The tracker has no such device.",
+        "Start a server on the device with `--tracker HOST:PORT --key KEY`, and read its log.",
     ),
     "not-tvm": (
         "What answers on port {port} of {host} is not a TVM RPC server.",
@@ -57,15 +60,39 @@ _CAUSES = {
     ),
     "closed": (
         "Port {port} of {host} hung up on TVM's handshake, so it is probably not a TVM RPC server.",
-        "Use the port in the server's `bind to` line. A tracker's port hangs up like this, as does "
-        "a tunnel with no server behind it, and a C++ server that wants a longer `--key`.",
+        "Use the port in the server's `bind to` line. A tracker hangs up like this: name it as "
+        "`tracker://{host}:{port}`. So does a tunnel with no server behind it, and a C++ server "
+        "that wants a longer `--key`.",
     ),
 }
 
 
+def _queues(outage: Outage) -> list[str]:
+    return [f"its keys: {listing(outage.queues, _MOST_KEYS)}"] if outage.queues else []
+
+
+def _not_reached(outage: Outage) -> Problem:
+    return Problem(
+        status="unknown",
+        summary="Not checked: the device does not answer at the address that the tracker gives.",
+        evidence=outage_evidence(outage),
+        fix=steps(
+            "A tracker gives the address from which a server called it. Behind a tunnel, a NAT or "
+            "a container, that is not one that others can reach. Start the server with "
+            "`--custom-addr ADDRESS`, giving an address of the device that this machine can reach "
+            "(`--custom_addr` for a C++ server up to TVM 0.8). Or come in through a machine in the "
+            "devices' network, with `--via ssh://USER@GATEWAY`."
+        ),
+    )
+
+
 @check(UNREACHABLE)
 def unreachable(outage: Outage) -> Iterator[Problem]:
-    applies_if(outage.kind in _CAUSES)
+    applies_if(not outage.ssh and (outage.kind in _CAUSES or outage.lent))
+    if outage.lent:
+        applies_if(outage.kind not in ("taken", "silent", "died"))
+        yield _not_reached(outage)
+        return
     summary, advice = (
         text.format(host=outage.host, port=outage.port) for text in _CAUSES[outage.kind]
     )
@@ -74,10 +101,16 @@ def unreachable(outage: Outage) -> Iterator[Problem]:
         numeric = outage.host.replace(".", "").isdecimal()
         key = f"no connection to {'an address' if numeric else 'a name'}"
     error = UNREACHABLE.errors.get(key, "").format(host=outage.host, port=outage.port) or None
+    if outage.via and outage.kind == "no-route":
+        summary = f"The gateway cannot connect to port {outage.port} of {outage.host}."
+        advice = (
+            "Give the address that the gateway knows the device by, and check that the server "
+            "runs there. On the gateway itself, that is 127.0.0.1."
+        )
     yield Problem(
         summary=summary,
-        evidence=_evidence(outage),
-        predicted_error=error,
+        evidence=(*outage_evidence(outage), *_queues(outage)),
+        predicted_error=None if outage.via or outage.at_tracker else error,
         fix=steps(advice, _start_server(outage) if outage.kind == "refused" else []),
     )
 
@@ -85,21 +118,33 @@ def unreachable(outage: Outage) -> Iterator[Problem]:
 BUSY = Fault(
     id="rpc-busy",
     stage=Stage.CONNECT,
-    rule="The port takes the connection, but the handshake gets no answer. TVM's client hangs.",
+    rule="The handshake gets no answer, or a tracker has lent the device out. TVM's client hangs.",
 )
 
 
 @check(BUSY)
 def busy(outage: Outage) -> Iterator[Problem]:
-    applies_if(outage.kind == "silent")
+    applies_if(outage.kind in ("silent", "taken"))
+    if outage.kind == "taken":
+        yield Problem(
+            status="unknown",
+            summary="Not checked: the device is in use.",
+            evidence=("the tracker has lent it to someone else",),
+            fix=steps(
+                "Try again when it is free. If nobody is using it, restart its server: one that a "
+                "crash has wedged never reports back to the tracker."
+            ),
+        )
+        return
     yield Problem(
+        status="unknown" if outage.lent else "fail",
         summary="The server is silent: it is busy with another client, or a crash has wedged it.",
-        evidence=_evidence(outage),
+        evidence=outage_evidence(outage),
         fix=steps(
             "A TVM server takes one client at a time. End the script or notebook that holds the "
             "session, or wait longer with `--timeout`. If nobody is connected, restart the "
             "server: after a crash its port stays open but silent. A port that is not TVM's can "
-            "be silent too."
+            "be silent too, as is TVM's proxy while no server waits there under your `--key`."
         ),
     )
 
@@ -107,21 +152,29 @@ def busy(outage: Outage) -> Iterator[Problem]:
 WRONG_KEY = Fault(
     id="rpc-key-mismatch",
     stage=Stage.CONNECT,
-    rule="The server's key differs from the client's.",
+    rule="The server's key differs from the client's, or the tracker has no such key.",
     errors={"any": "cannot find server that matches key="},
 )
 
 
 @check(WRONG_KEY)
 def wrong_key(outage: Outage) -> Iterator[Problem]:
-    applies_if(outage.kind == "wrong-key")
+    applies_if(outage.kind in ("wrong-key", "no-queue") and not outage.lent)
+    if outage.kind == "no-queue":
+        yield Problem(
+            summary=f"The tracker has no such key. It has: {listing(outage.queues, _MOST_KEYS)}.",
+            evidence=outage_evidence(outage),
+            fix=steps("Use one of those, or none for all. TVM's client would wait for ever."),
+        )
+        return
     yield Problem(
         summary="The server refused the key." if outage.has_key else "The server wants a key.",
-        evidence=_evidence(outage),
+        evidence=outage_evidence(outage),
         predicted_error=WRONG_KEY.errors["any"],
         fix=steps(
             "Give `--key` the key that the server was started with, or leave it out if there is "
-            "none. A server that is registered with a tracker takes no direct connections."
+            "none. A server that is registered with a tracker takes no direct connections: "
+            "name it as `tracker://TRACKER/KEY`."
         ),
     )
 
@@ -135,35 +188,12 @@ DIED = Fault(
 
 @check(DIED)
 def died(outage: Outage) -> Iterator[Problem]:
-    applies_if(outage.kind == "died")
+    applies_if(outage.kind == "died" and not outage.ssh)
     yield Problem(
         summary="The server accepted the session, but it ended or stalled during the probe.",
-        evidence=_evidence(outage),
+        evidence=outage_evidence(outage),
         fix=steps(
             "Read the server's log for the cause, and restart it. If the device or the network is "
             "only slow, raise `--timeout`."
         ),
     )
-
-
-OLD_DIALECT = Fault(
-    id="rpc-version-skew",
-    stage=Stage.CONNECT,
-    rule="The server speaks the RPC dialect of TVM 0.20 or older, which newer clients do not.",
-)
-
-
-@check(OLD_DIALECT)
-def old_dialect(device: DeviceFacts) -> Iterator[Problem]:
-    applies_if(device.route == "rpc")
-    if device.unprobed:
-        yield Problem(
-            status="unknown",
-            summary=f"The server runs TVM {device.tvm}, whose older RPC dialect tvm-doctor "
-            "recognises but cannot probe. Clients from TVM 0.21 on cannot talk to it either.",
-            evidence=(f"{device.address}: refused a test request as TVM {device.tvm} does",),
-            fix=steps(
-                "Update the device's runtime. Or run `tvm-doctor remote local --python PATH --save "
-                "FILE` on the device, with the Python of its TVM, and check against that profile."
-            ),
-        )

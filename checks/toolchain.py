@@ -38,6 +38,15 @@ def _cannot_link(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Probl
         return
     if error is None:
         return
+    if re.search(r"Loader (for|of) ", error):
+        yield Problem(
+            summary=f"Only TVM's Python package and RPC server link a .{artifact.suffix}, and "
+            "the device has the runtime library alone.",
+            evidence=(f"loading a small .{artifact.suffix} on the device failed: {error}",),
+            predicted_error=error,
+            fix=steps("Link here, with a cross compiler:", linked_export_code(artifact, device)),
+        )
+        return
     bare = device.compiler is None
     yield Problem(
         summary=f"A .{artifact.suffix} is linked on the device, but the device "

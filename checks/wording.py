@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tvm_doctor.model.artifact import ArtifactFacts
 from tvm_doctor.model.device import DeviceFacts, Library
 from tvm_doctor.model.fact import FactMissing, known, maybe
+from tvm_doctor.model.outage import Outage
 from tvm_doctor.model.platforms import APPLE_SYSTEMS
 from tvm_doctor.model.recipe import can_link, compile_lines, export_lines, export_name
 from tvm_doctor.model.text import find_version, numbers
@@ -29,6 +30,28 @@ FUNCTION_ERRORS = {
 }
 GPU_DRIVERS = {"libcuda.so.1": "CUDA", "libcuda.so": "CUDA"}
 """Libraries that come with a driver, so that lacking one is no matter of installing a library."""
+NO_CONNECTION = {
+    "unknown-host": (
+        "The host name {host} does not resolve.",
+        "Check the spelling, or use the device's IP address (`hostname -I` on the device).",
+    ),
+    "timed-out": (
+        "The connection to {host} timed out.",
+        "Check that the device is on, and that no firewall drops port {port}. A server that "
+        "already has clients waiting ignores new ones, too.",
+    ),
+    "no-route": (
+        "There is no route to {host}.",
+        "Check that the device is on, and in a network that this machine can reach. If only "
+        "another machine can, go through that with `--via ssh://USER@GATEWAY`.",
+    ),
+}
+"""By the kind of outage: a summary and a fix."""
+
+
+def outage_evidence(outage: Outage) -> tuple[str, ...]:
+    start = f", from {outage.via}" if outage.via else ""
+    return (f"{outage.host}, port {outage.port}{start}: {outage.detail}",)
 
 
 def device_identity(device: DeviceFacts) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from tvm_doctor.artifact.reader import read_artifact
 from tvm_doctor.deploy.deployer import INSTALL_TVM, Deployer, innermost, start_deployer
 from tvm_doctor.device.access import Access
 from tvm_doctor.device.child import ChildError
+from tvm_doctor.device.fleet import Fleet
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.diagnose import survey
 from tvm_doctor.engine import judge_artifact
@@ -74,13 +75,13 @@ def _mistakes(device: DeviceFacts) -> list[_Mistake]:
 def play_demo(registry: Registry, python: str | None) -> Iterator[Scene]:
     # Anyone who can talk to the server can run code as this user, so it gets a secret key.
     key = secrets.token_hex(16)
-    with start_deployer(python) as deployer:
+    with Fleet(Access(key=key, python=python)) as fleet, start_deployer(python) as deployer:
         try:
             address = f"127.0.0.1:{deployer.call('start_server', key=key)}"
         except ChildError as error:
             message = f"TVM's RPC server did not start ({innermost(error)}). {INSTALL_TVM}"
             raise UsageError(message) from error
-        probed = survey(registry, [address], Access(key=key), Needs(purpose="run"))
+        probed = survey(registry, [address], fleet, Needs(purpose="run"))
         command = f"remote {address}"
         yield Scene("A TVM RPC server on this machine", command, probed, None, bool(probed.devices))
         for device in probed.devices:
@@ -91,7 +92,7 @@ def play_demo(registry: Registry, python: str | None) -> Iterator[Scene]:
                     yield _catch(registry, deployer, device, key, mistake)
             except ChildError as error:
                 raise UsageError(f"TVM could not build the demo: {innermost(error)}") from error
-            report = run_backend(registry, deployer, device, "cpu", key)
+            report = run_backend(registry, deployer, device, "cpu", fleet)
             verified = report.runs[0].verified
             yield Scene("Done right", f"run --device {address}", report, None, verified)
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tvm_doctor.artifact.paths import read_paths
-from tvm_doctor.device.access import Access, examine
 from tvm_doctor.device.address import parse_address
+from tvm_doctor.device.fleet import Fleet
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.engine import judge_artifact, judge_device
 from tvm_doctor.model.device import DeviceFacts
@@ -16,12 +16,12 @@ def diagnose(
     registry: Registry,
     paths: Sequence[str],
     devices: Sequence[str],
-    access: Access,
+    fleet: Fleet,
     system_libs: Sequence[str] = (),
 ) -> Report:
     """Every artifact against every device, or by itself if no device is reached."""
     artifacts = read_paths(paths, system_libs)
-    report = survey(registry, devices, access, Needs(artifacts))
+    report = survey(registry, devices, fleet, Needs(artifacts))
     verdicts = (
         judge_artifact(registry.checks, artifact, device)
         for artifact in artifacts
@@ -30,12 +30,21 @@ def diagnose(
     return Report.join([Report(artifacts=artifacts), report, *verdicts])
 
 
-def survey(registry: Registry, devices: Sequence[str], access: Access, needs: Needs) -> Report:
+def survey(registry: Registry, devices: Sequence[str], fleet: Fleet, needs: Needs) -> Report:
     """Probe each device, and judge it by itself."""
-    reports = [Report(findings=registry.broken)]
-    for address in [parse_address(text) for text in dict.fromkeys(devices)]:
-        device = examine(address, access, needs)
-        if isinstance(device, DeviceFacts):
-            reports.append(Report(devices=(device,)))
-        reports.append(judge_device(registry.checks, device))
+    addresses = list(dict.fromkeys(map(parse_address, devices)))
+    stored = {address.text for address in addresses if address.kind in ("profile", "board")}
+    reports, host = [Report(findings=registry.broken)], None
+    for device in fleet.examine(addresses, needs):
+        if not isinstance(device, DeviceFacts):
+            reports.append(judge_device(registry.checks, device))
+            continue
+        # Whoever checks against a profile need not be the one who will connect.
+        talks = device.route == "rpc" and device.address not in stored
+        if talks and not host:
+            from tvm_doctor.host.installed import probe_host
+
+            host = probe_host(fleet.access.python)
+        reports.append(Report(devices=(device,)))
+        reports.append(judge_device(registry.checks, device, host if talks else None))
     return Report.join(reports)

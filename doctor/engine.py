@@ -8,18 +8,23 @@ from typing import Any
 import msgspec
 
 from tvm_doctor.model.artifact import ArtifactFacts
-from tvm_doctor.model.device import DeviceFacts, Outage
-from tvm_doctor.model.fact import FactMissing
-from tvm_doctor.model.fault import Check, NotApplicable, Problem, Stage
+from tvm_doctor.model.board import NOT_CHECKED, NOT_IN_PRESET
+from tvm_doctor.model.device import DeviceFacts
+from tvm_doctor.model.fact import FactMissing, NotReported
+from tvm_doctor.model.fault import Check, Fault, NotApplicable, Problem, Stage
+from tvm_doctor.model.host import HostFacts
+from tvm_doctor.model.outage import Outage
 from tvm_doctor.model.report import Finding, Passed, Report
 from tvm_doctor.model.run import RunFacts
 
 _STAGES = list(Stage)
 
 
-def judge_device(checks: Sequence[Check], device: DeviceFacts | Outage) -> Report:
+def judge_device(
+    checks: Sequence[Check], device: DeviceFacts | Outage, host: HostFacts | None = None
+) -> Report:
     kind = "outage" if isinstance(device, Outage) else "device"
-    return _judge(checks, {kind: device}, None, device.address)
+    return _judge(checks, {kind: device, **({"host": host} if host else {})}, None, device.address)
 
 
 def judge_artifact(
@@ -39,18 +44,23 @@ def _judge(
     """Run the checks that ask for the first of `facts`, and for none that is not at hand."""
     subject = next(iter(facts))
     found: list[tuple[Stage, Check, Finding]] = []
-    passed = []
+    passed: list[Fault] = []
+    beyond_preset: list[Fault] = []
     with contextlib.redirect_stdout(sys.stderr):  # a plugin's print must not spoil a report
         for check in checks:
             if subject not in check.wants or not facts.keys() >= set(check.needs):
                 continue
             before = len(found)
-            with contextlib.suppress(NotApplicable):
+            try:
                 for stage, finding in _run(check, facts):
                     placed = msgspec.structs.replace(finding, artifact=artifact, device=device)
                     found.append((stage, check, placed))
                 if len(found) == before:
                     passed.append(check.fault)
+            except NotApplicable:
+                pass
+            except _BeyondPreset:
+                beyond_preset.append(check.fault)
 
     failed = {finding.id for _, _, finding in found if finding.status == "fail"}
     found = [
@@ -59,14 +69,35 @@ def _judge(
         if finding.crashed or failed.isdisjoint(check.fault.consequence_of)
     ]
     found.sort(key=lambda item: _STAGES.index(item[0]))
+    findings = [finding for _, _, finding in found]
+    faults = {check.fault.id: check.fault for _, check, _ in found}
+    if ids := [it.id for it in beyond_preset if failed.isdisjoint((it.id, *it.consequence_of))]:
+        findings.append(_not_checked(ids, artifact, device))
+        faults[NOT_CHECKED.id] = NOT_CHECKED
     return Report(
-        findings=tuple(finding for _, _, finding in found),
+        findings=tuple(findings),
         passed=tuple(
             Passed(fault.id, artifact, device)
             for fault in passed
             if failed.isdisjoint(fault.consequence_of)  # or it had nothing real to judge
         ),
-        faults=tuple({check.fault.id: check.fault for _, check, _ in found}.values()),
+        faults=tuple(faults.values()),
+    )
+
+
+class _BeyondPreset(Exception):
+    """A check needed a fact that only the real board has."""
+
+
+def _not_checked(ids: list[str], artifact: str | None, device: str | None) -> Finding:
+    return Finding(
+        id=NOT_CHECKED.id,
+        status="warn",
+        artifact=artifact,
+        device=device,
+        summary="A preset cannot know what is installed on the board, or how its TVM was built.",
+        evidence=(f"not checked: {', '.join(ids)}",),
+        fix="Check against the board itself once you have it, or against a profile saved from it.",
     )
 
 
@@ -83,6 +114,9 @@ def _run(check: Check, facts: dict[str, Any]) -> Iterator[tuple[Stage, Finding]]
     except NotApplicable:
         raise
     except FactMissing as missing:
+        of_device = isinstance(missing, NotReported) or NOT_IN_PRESET.unknown in str(missing)
+        if of_device and "device" in facts and facts["device"].route == "board":
+            raise _BeyondPreset from missing
         summary = f"Not checked: {missing}."
         yield fault.stage, Finding(id=fault.id, status="unknown", summary=summary)
     except (Exception, SystemExit) as error:

@@ -10,7 +10,7 @@ from tvm_doctor.model.fault import Check
 from tvm_doctor.model.report import Finding
 
 GROUP = "tvm_doctor.checks"
-FACT_KINDS = ("artifact", "device", "outage", "run")
+FACT_KINDS = ("artifact", "device", "host", "outage", "run")
 
 
 class Registry(Struct, frozen=True):

@@ -1,10 +1,19 @@
+import contextlib
+import itertools
+import signal
+
 import pytest
 
 from fixtures import boards
 from fixtures.cache import Missing
 from fixtures.loader_boards import LoaderBoard
+from fixtures.sshd import Sshd, make_key
 
 pytest.register_assert_rewrite("tests.support")
+
+
+# A job in the background starts with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
@@ -30,6 +39,8 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture(autouse=True)
 def _work_in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.delenv("TVM_DOCTOR_BOARDS", raising=False)
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +77,28 @@ def loader_board(tmp_path_factory):
         return started[host, cpu]
 
     return get
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A home with an empty ~/.ssh and no agent."""
+    (tmp_path / "home/.ssh").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def trusted(home, tmp_path):
+    """Starts an sshd that the user knows, and may log in to."""
+    key, numbers = make_key(home / ".ssh/id_ed25519"), itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(*settings, **options):
+            sshd = Sshd(tmp_path / f"sshd-{next(numbers)}", *settings, **options)
+            sshd.authorize(key)
+            with (home / ".ssh/known_hosts").open("a") as file:
+                file.write(sshd.known_host())
+            return stack.enter_context(sshd)
+
+        yield start

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import os
+import pty
 import re
 import signal
 import subprocess
@@ -95,3 +97,24 @@ def edited_profile(source, path, **facts):
     profile["device"].update(facts)
     Path(path).write_text(json.dumps(profile))
     return path
+
+
+def on_a_terminal(*arguments, answers=()):
+    """The exit code and all that was shown. `answers` are pairs of a prompt and what to type."""
+    command, waiting = [sys.executable, "-m", "tvm_doctor", *map(str, arguments)], list(answers)
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen(
+        ["setsid", "--ctty", "--wait", *command], env=environment, **streams
+    ) as it:
+        os.close(theirs)
+        shown, answered = "", 0
+        with contextlib.suppress(OSError):  # how a terminal ends
+            while data := os.read(ours, 4096):
+                shown += data.decode(errors="replace")
+                if waiting and waiting[0][0] in shown[answered:]:
+                    os.write(ours, waiting.pop(0)[1].encode())
+                    answered = len(shown)
+    os.close(ours)
+    return it.returncode, shown

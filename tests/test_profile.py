@@ -113,8 +113,9 @@ def test_rpc_addresses(text, host, port):
         ("", "not a device"),
         ("pi:http", "must be a number"),
         ("pi:70000", "must be a number"),
-        ("user@pi", "not a device"),
-        ("ssh://user:s3cret@pi", "cannot start with ssh://;"),
+        ("user@pi", "only an ssh:// address"),
+        ("ftp://user:s3cret@pi", "cannot start with ftp://;"),
+        ("tracker://", "not a device"),
         ("missing.json", "No such file"),
     ],
 )

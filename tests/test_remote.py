@@ -110,15 +110,18 @@ def test_the_probe_is_compiled_where_no_prebuilt_one_fits(x86, monkeypatch):
     assert facts(x86) == expected
 
 
-def test_the_prebuilt_probes_are_built_from_the_source():
-    folder = Path(native.__file__).parent
-    source = (folder / "probe.c").read_bytes()
-    for build_name in native.PREBUILT:
-        digest = hashlib.sha256(source).hexdigest().encode()
-        assert digest in (folder / f"probe-{build_name}.so").read_bytes(), (
-            "run scripts/build-probes"
-        )
-    assert f"LIMIT_MS {native.NATIVE_SECONDS}000".encode() in source
+@pytest.mark.parametrize("name", ["probe", "agent"])
+def test_the_prebuilt_libraries_are_built_from_the_source(name):
+    digest = hashlib.sha256(native.shipped(f"{name}.c")).hexdigest().encode()
+    for build_name in (*native.PREBUILT, *native.ANDROID):
+        assert digest in native.shipped(f"{name}-{build_name}.so"), "run scripts/build-probes"
+    for build_name in native.ANDROID:  # whose loader binds to no library that a file does not name
+        path = Path(native.__file__).with_name(f"{name}-{build_name}.so")
+        assert re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", path)) == [
+            "libc.so",
+            "libdl.so",
+        ]
+    assert f"LIMIT_MS {native.NATIVE_SECONDS}000".encode() in native.shipped("probe.c")
 
 
 def test_a_cuda_board(tmp_path):

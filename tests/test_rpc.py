@@ -1,27 +1,29 @@
-"""Servers that are absent, busy, foreign or old, and that probing harms none."""
+"""Servers that are absent, busy, foreign or behind a proxy, and that probing harms none."""
 
 import http.server
 import random
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import threading
 import time
+import tracemalloc
+from pathlib import Path
 
 import pytest
 from tvm import rpc
 
 from fixtures import boards
-from fixtures.artifacts import build
+from fixtures.artifacts import build, in_child
 from fixtures.blobs import sized, u64
+from fixtures.boards import NO_DRIVERS
 from fixtures.cache import script
 from fixtures.deploy import deploy
-from fixtures.fake_servers import REFUSALS, accept_handshake, read_to_end, serve
+from fixtures.fake_servers import accept_handshake, read_to_end, serve
+from fixtures.lab import ProxiedBoard, Proxy
 from tests.support import assert_predicts, check, doctor, faults, first_fault, report
-from tvm_doctor.artifact.cursor import Malformed
-from tvm_doctor.device.rpc import channel, wire
+from tvm_doctor.device import channel
 
 
 def remote(address, *options):
@@ -130,24 +132,6 @@ def test_an_echo_does_not_reveal_the_key():
     assert done.code == 1 and "s3cret" not in done.out + done.err
 
 
-@pytest.mark.parametrize(("release", "shown"), [("0.6", "0.6 or older"), ("0.14", "0.7 to 0.20")])
-def test_an_older_dialect_is_recognised_and_sent_nothing_more(release, shown, tmp_path):
-    received = []
-
-    def handle(connection):
-        accept_handshake(connection)
-        received.append(connection.recv(28, socket.MSG_WAITALL))
-        connection.sendall(REFUSALS[release])
-        received.append(read_to_end(connection))
-
-    with serve(handle) as address:
-        result = remote(address, "--save", "old.json")
-    assert (result["code"], result["devices"][0]["tvm_version"]) == (3, shown)
-    assert result["findings"][0]["id"] == "rpc-version-skew"
-    assert received == [bytes.fromhex("14" + "00" * 7 + "090000000100000001000000" + "00" * 8), b""]
-    assert not (tmp_path / "old.json").exists()
-
-
 def test_keys(tmp_path):
     with boards.native(tmp_path / "board", key="s3cret") as board:
         for key in ("", "other"):
@@ -185,24 +169,58 @@ def test_giving_up_on_a_slow_server_does_not_harm_it(tmp_path):
         assert board.leftovers() == []
 
 
-def test_an_interrupt_at_any_read_leaves_the_server_serving(x86, monkeypatch, tmp_path):
-    path, reads = build(tmp_path / "net.so"), []
-    read = channel.Channel.read
+@pytest.mark.parametrize("release", boards.RELEASES)
+def test_after_200_probes_some_interrupted_a_server_still_serves(release, monkeypatch, tmp_path):
+    reads, read, generator = [], channel.Channel.read, random.Random(0)
 
     def interrupting(self, size):
         reads.append(size)
         if len(reads) == stop:
-            signal.raise_signal(signal.SIGINT)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.01)
         return read(self, size)
 
     monkeypatch.setattr(channel.Channel, "read", interrupting)
-    stop = None
-    doctor("remote", x86.address)
-    for stop in [*range(1, 30), *random.Random(0).sample(range(30, len(reads)), 15)]:
-        reads.clear()
-        assert doctor("remote", x86.address).code == 130, stop
-        assert deploy(x86, path) is None, stop
-    assert x86.leftovers() == []
+    environment = boards.release_environment(release) | NO_DRIVERS
+    with boards.native(tmp_path / "board", environment=environment) as board:
+        stop = None
+        assert report("remote", board.address)["devices"][0]["tvm_version"].startswith(release)
+        stops = [*range(1, 40), *generator.sample(range(40, len(reads)), 30), *[None] * 130]
+        generator.shuffle(stops)
+        for stop in stops:
+            reads.clear()
+            assert doctor("remote", board.address, "--format", "json").code == (130 if stop else 0)
+        code = (
+            f"from fixtures.deploy import *\nboard = type('B', (), dict(port={board.port}, key=''))"
+        )
+        code += "\nfrom pathlib import Path\nprint(deploy(board, build(Path('net.so').resolve())))"
+        assert in_child(code, tmp_path, environment).split()[-1] == "None"
+        assert board.leftovers() == []
+
+
+def test_ipv6(tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:  # many containers have none: then the same code, with an IPv4 address in IPv6
+        host = "127.0.0.1"
+    else:
+        host = "::1"
+    board = boards.native(tmp_path / "board")
+    board.host = host
+    with board:
+        address = f"[{'::1' if host == '::1' else '::ffff:127.0.0.1'}]:{board.port}"
+        result = report("remote", address)
+    assert (result["code"], result["devices"][0]["address"]) == (0, address)
+
+
+def test_through_tvms_proxy(tmp_path):
+    with Proxy(tmp_path) as proxy, ProxiedBoard(tmp_path / "board", proxy, "phone") as board:
+        for _ in range(3):
+            assert report("remote", proxy.address, "--key", "phone")["code"] == 0
+        assert report("run", "--device", proxy.address, "--key", "phone")["runs"][0]["verified"]
+        finding = first_fault(remote(proxy.address, "--key", "other"))
+        assert finding["id"] == "rpc-busy" and "proxy" in finding["fix"]
+        assert deploy(board, build(tmp_path / "net.so")) is None
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -217,16 +235,33 @@ def test_a_signal_while_queued(x86, number, tmp_path):
     assert deploy(x86, build(tmp_path / "net.so")) is None
 
 
-def test_any_reply_parses_or_is_called_malformed():
-    generator = random.Random(0)
-    reply = struct.pack("<iiiqiI", 4, 2, 1, 65, 65, 65) + sized("text")
-    assert wire.parse_reply(reply) == "text"
-    outcomes = set()
-    for _ in range(3000):
-        data = bytearray(reply[: generator.randint(1, len(reply) + 20)])
-        data[generator.randrange(len(data))] = generator.choice([0, 1, 3, 4, 5, 9, 66, 255])
-        try:
-            outcomes.add(type(wire.parse_reply(bytes(data))).__name__)
-        except Malformed:
-            outcomes.add("malformed")
-    assert {"str", "Raised", "malformed"} <= outcomes
+def test_one_dead_device_delays_no_other(x86):
+    """The dead one waits for a request, and gets none before the live one has been probed."""
+    served = x86.log.read_text().count("finish serving")
+    waited = []
+
+    def dead(connection):
+        deadline = time.monotonic() + 20
+        while x86.log.read_text().count("finish serving") == served and time.monotonic() < deadline:
+            time.sleep(0.05)
+        waited.append(time.monotonic() < deadline)
+
+    with serve(dead) as address:
+        devices = ("--device", address, "--device", x86.address, "--timeout", "60")
+        result = report("check", build(Path("net.so").resolve()), *devices)
+    assert waited == [True] and faults(result) == ["rpc-unreachable"]
+    assert [device["address"] for device in result["devices"]] == [x86.address]
+
+
+def test_a_flood_costs_bounded_memory():
+    def flood(connection):
+        accept_handshake(connection)
+        connection.sendall(u64(60 << 20))
+        while True:
+            connection.sendall(bytes(1 << 20))
+
+    tracemalloc.start()
+    with serve(flood) as address:
+        assert faults(remote(address)) == ["rpc-unreachable"]
+    assert tracemalloc.get_traced_memory()[1] < 4 * channel.MAX_RECEIVED
+    tracemalloc.stop()

@@ -1,14 +1,15 @@
 """The command line's grammar and help."""
 
 import argparse
+import re
 from typing import Any, NoReturn
 
 from tvm_doctor import __version__
 from tvm_doctor.device.access import DEFAULT_TIMEOUT
+from tvm_doctor.device.address import FORMS, RUN_FORMS
 from tvm_doctor.model.text import printable
 
 MAX_TIMEOUT = 3600
-_DEVICE = "HOST[:PORT] of a TVM RPC server (port 9090 by default), local, or a saved profile"
 _EXIT_CODES = """\
 exit codes:
   0  no fault (warnings allowed)
@@ -28,7 +29,9 @@ class _Parser(argparse.ArgumentParser):
         return super().format_help()
 
     def error(self, message: str) -> NoReturn:
-        super().error(printable(message))
+        # argparse quotes what it cannot place, which may be a password or a key.
+        message = re.sub(r"(unrecognized arguments: -[-\w]*).*", r"\1", message, flags=re.DOTALL)
+        super().error(printable(re.sub(r":[^\s:]*@", ":...@", message)))
 
 
 def _seconds(text: str) -> float:
@@ -78,7 +81,7 @@ def _add_python(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--python", metavar="PATH", help="the Python that has TVM on this machine")
 
 
-def _add_access(parser: argparse.ArgumentParser) -> None:
+def _add_access(parser: argparse.ArgumentParser, ssh_devices: bool = True) -> None:
     parser.add_argument("--key", type=_key, default="", help="the RPC server's key, if it has one")
     parser.add_argument(
         "--timeout",
@@ -90,7 +93,19 @@ def _add_access(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--passive", action="store_true", help="probe without running any code on the device"
     )
+    parser.add_argument(
+        "--via", metavar="ssh://[USER@]GATEWAY", help="reach the devices through this SSH server"
+    )
     _add_python(parser)
+    parser.set_defaults(remote_python=None, runtime=None)
+    if ssh_devices:
+        where = parser.add_mutually_exclusive_group()
+        where.add_argument(
+            "--remote-python", metavar="PATH", help="the Python that has TVM on an ssh:// device"
+        )
+        where.add_argument(
+            "--runtime", metavar="PATH", help="libtvm_runtime.so on an ssh:// device"
+        )
 
 
 def _add_devices(parser: argparse.ArgumentParser, forms: str) -> None:
@@ -122,7 +137,7 @@ def build_parser() -> argparse.ArgumentParser:
     remote = command(
         "remote", "show a device, and the target to use for it", "jetson:9090 --save jetson.json"
     )
-    remote.add_argument("device", metavar="DEVICE", help=_DEVICE)
+    remote.add_argument("device", metavar="DEVICE", help=FORMS)
     remote.add_argument("--save", metavar="FILE", help="write a profile, to check against later")
     remote.add_argument(
         "--for",
@@ -139,15 +154,16 @@ def build_parser() -> argparse.ArgumentParser:
         "check", "check every file against every device", "net.tar --device jetson:9090"
     )
     _add_files(check)
-    _add_devices(check, _DEVICE)
+    _add_devices(check, FORMS)
     _add_access(check)
     _add_verdict(check)
 
     run = command("run", "compile, check, run and verify a smoke kernel", "--device jetson:9090")
-    _add_devices(run, "HOST[:PORT] of a TVM RPC server, or local")
-    _add_access(run)
+    _add_devices(run, RUN_FORMS)
+    _add_access(run, ssh_devices=False)
     _add_verdict(run)
 
+    _add_format(command("boards", "list the presets that work as board:NAME"))
     _add_format(command("checks", "list the checks"))
     _add_python(command("demo", "see it all on a server started on 127.0.0.1"))
     return parser

@@ -17,6 +17,7 @@ from tvm_doctor.model.fact import FactMissing
 from tvm_doctor.model.recipe import cross_compiler, export_name
 from tvm_doctor.model.run import RunFacts
 from tvm_doctor.model.target import full_target
+from tvm_doctor.model.text import without_key
 
 STEP_SECONDS = 120
 """The limit for each of: importing TVM, compiling, linking and running."""
@@ -80,14 +81,15 @@ class Deployer:
             return replace(run, stopped_at="link", error=innermost(error))
         return replace(run, artifact=name)
 
-    def execute(self, run: RunFacts, device: DeviceFacts, key: str) -> RunFacts:
+    def execute(self, run: RunFacts, door: tuple[str, int, str] | None) -> RunFacts:
+        """`door` is the host, port and key of an RPC server. With none, it runs here."""
         assert run.artifact
-        server = [device.host, device.port, key, STEP_SECONDS] if device.route == "rpc" else None
+        server = door and [*door, STEP_SECONDS]
         try:
             path = self.path(run.artifact)
             outcome = self.call("run_smoke", path=path, backend=run.backend, server=server)
         except ChildError as error:
-            message = innermost(error).replace(f"client:{key}", "client:")
+            message = without_key(innermost(error), door[2] if door else "")
             return replace(run, stopped_at="run", error=message)
         return replace(run, **outcome)
 

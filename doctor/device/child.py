@@ -12,9 +12,10 @@ import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
+from tvm_doctor.device import crew
 from tvm_doctor.model.errors import UsageError
 
-_LOOP = os.path.join(os.path.dirname(__file__), "child_loop.py")
+LOOP = os.path.join(os.path.dirname(__file__), "child_loop.py")
 _GRACE_SECONDS = 5
 
 
@@ -25,6 +26,25 @@ class ChildError(Exception):
         super().__init__(message)
         self.raised = raised
         """The name of the exception. None means that the process is of no more use."""
+
+
+def request(function: str, arguments: dict[str, Any]) -> bytes:
+    return json.dumps([function, arguments]).encode() + b"\n"
+
+
+def is_reply(line: bytes) -> bool:
+    """Not what a wrapper round Python printed."""
+    return line.startswith((b'{"result"', b'{"error"'))
+
+
+def result(line: bytes) -> Any:
+    try:
+        reply = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise ChildError("Python's reply is damaged") from error
+    if "error" in reply:
+        raise ChildError(str(reply["error"]), str(reply.get("type")))
+    return reply["result"]
 
 
 @contextlib.contextmanager
@@ -43,12 +63,12 @@ class Child:
         self.folder = folder
         self.python = python
         self._log = os.path.join(folder, "child.log")
-        self._replies: queue.Queue[bytes] = queue.Queue()
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         try:
             with open(self._log, "wb") as log:
                 # In a session of its own, Ctrl-C does not cut it off in the middle of an RPC call.
                 self._process = subprocess.Popen(
-                    [python, _LOOP, script],
+                    [python, LOOP, script],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -65,26 +85,23 @@ class Child:
     def _listen(self, stream: IO[bytes]) -> None:
         with stream:
             for line in stream:
-                if line.startswith((b'{"result"', b'{"error"')):  # not what a wrapper printed
+                if is_reply(line):
                     self._replies.put(line)
         self._replies.put(b"")
 
     def call(self, function: str, seconds: float, /, **arguments: Any) -> Any:
         with contextlib.suppress(OSError, ValueError):  # a dead child shows below
-            self._requests.write(json.dumps([function, arguments]).encode() + b"\n")
+            self._requests.write(request(function, arguments))
             self._requests.flush()
         try:
-            line = self._replies.get(timeout=seconds)
+            line = crew.take(self._replies, seconds)
         except queue.Empty:
             self._kill()
             raise ChildError(f"TVM gave no answer within {seconds:g} s") from None
         if not line:
             self._replies.put(line)
             raise ChildError(self._obituary())
-        reply = json.loads(line)
-        if "error" in reply:
-            raise ChildError(reply["error"], reply["type"])
-        return reply["result"]
+        return result(line)
 
     def _obituary(self) -> str:
         self.stop()

@@ -1,9 +1,7 @@
 """Serves a script's functions to `Child`, one JSON line each way.
 
-This runs under the user's Python, where tvm-doctor may not be installed.
+This runs under the user's Python, which may be as old as 3.5, and may lack tvm-doctor.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -23,7 +21,7 @@ def main() -> None:
             reply = {"result": functions[name](**arguments)}
         except Exception as error:
             reply = {"error": str(error) or repr(error), "type": type(error).__name__}
-        print(json.dumps(reply), file=replies, flush=True)
+        print(json.dumps(reply, sort_keys=True), file=replies, flush=True)
 
 
 if __name__ == "__main__":

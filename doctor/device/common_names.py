@@ -1,4 +1,4 @@
-"""The libraries and symbols that most artifacts need. A profile answers for all of them."""
+"""The libraries, symbols and functions that most artifacts need. A profile answers for them."""
 
 from tvm_doctor.model.c_library import STANDARD
 
@@ -64,3 +64,20 @@ SYMBOLS = [
     ),
     *_TVM,
 ]
+
+_VM_BUILTINS = """
+    alloc_shape_heap alloc_storage alloc_tensor call_tir_dyn check_func_info check_prim_value_info
+    check_shape_info check_tensor_info check_tuple_info copy ensure_zero_offset invoke_closure
+    make_closure make_prim_value make_shape make_tuple match_prim_value match_shape null_value
+    read_if_cond reshape shape_of tensor_to_shape to_device tuple_getitem tuple_reset_item
+""".split()
+_CONTRIB = """
+    sort.argsort sort.argsort_nms sort.sort sort.topk random.normal random.randint random.uniform
+    cblas.batch_matmul cblas.matmul cublas.batch_matmul cublas.matmul cublaslt.matmul
+    cudnn.conv2d.forward cudnn.conv3d.forward cudnn.softmax.forward thrust.sort thrust.sum_scan
+""".split()
+OLD_FUNCTIONS = [
+    *(f"vm.builtin.{name}" for name in _VM_BUILTINS),
+    *(f"tvm.contrib.{name}" for name in _CONTRIB),
+]
+"""Asked for one by one where the runtime cannot list its functions: up to TVM 0.20."""

@@ -8,11 +8,12 @@ from tvm_doctor.device.native import Records
 from tvm_doctor.device.transport import Answer, Device, Transport
 from tvm_doctor.model.device import Driver, Gpu
 from tvm_doctor.model.platforms import BACKENDS
+from tvm_doctor.model.releases import Releases
 from tvm_doctor.model.text import dotted, find_version
 
 MAX_GPUS = 16
 _EXISTS, _THREADS, _WARP, _SHARED_MEMORY, _COMPUTE_VERSION, _NAME = range(6)
-_GCN_ARCH, _MEMORY = 10, 14
+_GCN_ARCH_TO_0_6, _GCN_ARCH, _MEMORY = 9, 10, 14
 _OPENCL_EXTENSIONS = {
     "float16": ("cl_khr_fp16", "cl_amd_fp16"),
     "float64": ("cl_khr_fp64", "cl_amd_fp64"),
@@ -26,7 +27,7 @@ _VULKAN_FEATURES = (
 
 
 def runtime_gpus(
-    transport: Transport, backends: Iterable[str], drivers: dict[str, Driver]
+    transport: Transport, backends: Iterable[str], drivers: dict[str, Driver], tvm: Releases
 ) -> tuple[Gpu, ...]:
     gpus = []
     for backend in (name for name in backends if name in BACKENDS):
@@ -39,7 +40,8 @@ def runtime_gpus(
             answers = transport.device_attributes([(kind, index, code) for code in codes])
             gpu = _gpu(backend, index, *answers)
             if backend == "rocm":
-                (arch,) = transport.device_attributes([(kind, index, _GCN_ARCH)])
+                code = _GCN_ARCH_TO_0_6 if tvm.before((0, 7)) else _GCN_ARCH
+                (arch,) = transport.device_attributes([(kind, index, code)])
                 gpu = replace(gpu, gfx=_gfx(arch))
             elif backend == "vulkan":
                 gpu = replace(gpu, features=_vulkan_features(transport, Device(kind, index)))
@@ -85,7 +87,7 @@ def drivers(records: Records) -> dict[str, Driver]:
     """The drivers that answered the native probe, at least with their version."""
     return {
         backend: _driver(records, backend)
-        for backend in ("cuda", "opencl")
+        for backend in ("cuda", "opencl", "vulkan")
         if records.finished(backend) or records.number(f"{backend}.version")
     }
 
@@ -93,13 +95,14 @@ def drivers(records: Records) -> dict[str, Driver]:
 def _driver(records: Records, backend: str) -> Driver:
     missing = records.text(f"{backend}.missing")
     crashed = None if records.finished(backend) else records.why_not(backend).unknown
-    version = records.number(f"{backend}.version")  # 12040 is CUDA 12.4
+    version = records.number(f"{backend}.version")  # 12040 is 12.4
     rows = records.all(f"{backend}.gpu")
     return Driver(
         installed=missing is None,
         version=dotted((version // 1000, version % 1000 // 10)) if version else None,
         gpus=tuple(_drivers_gpu(backend, index, row) for index, row in enumerate(rows)),
         error=missing or records.text(f"{backend}.error") or crashed,
+        icds=tuple(dict.fromkeys((records.text(f"{backend}.icds") or "").split())),
     )
 
 

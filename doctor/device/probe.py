@@ -3,6 +3,7 @@
 from typing import Any
 
 from tvm_doctor.device import gpus, loader, toolchain
+from tvm_doctor.device.hardware import hardware_facts
 from tvm_doctor.device.native import Records, run_native_probe
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.runtime import runtime_facts
@@ -11,6 +12,7 @@ from tvm_doctor.device.transport import Transport
 from tvm_doctor.model.fact import FactMissing, Unknown
 from tvm_doctor.model.releases import Releases
 
+_PROGRAMS = ("/bin/sh", "/system/bin/sh", "/proc/self/exe")
 _PASSIVE = "--passive forbids running code on the device"
 
 
@@ -22,12 +24,12 @@ def probe(transport: Transport, needs: Needs, passive: bool) -> dict[str, Any]:
         facts = dict.fromkeys(("tar_error", "object_error"), Unknown(_PASSIVE))
     else:
         # Before the runtime opens a GPU: a process forked after that could not ask the driver.
-        records = run_native_probe(
-            transport, fetch_binary(transport, "/bin/sh"), loader.questions(needs)
-        )
+        programs = (fetch_binary(transport, path) for path in _PROGRAMS)
+        shell = next(filter(None, programs), None)
+        records = run_native_probe(transport, shell, loader.questions(needs))
         facts = toolchain.link_facts(transport)
     facts |= system_facts(transport, records)
-    facts |= toolchain.compiler_facts(records)
+    facts |= toolchain.compiler_facts(records) | hardware_facts(records)
     facts["drivers"] = gpus.drivers(records)
     facts["loader"] = loader.answers(records)
     try:
@@ -35,9 +37,9 @@ def probe(transport: Transport, needs: Needs, passive: bool) -> dict[str, Any]:
     except FactMissing as missing:
         about_tvm = ("tvm_version", "runtime_library", "backends", "gpus", "cuda_source_error")
         return facts | dict.fromkeys(about_tvm, Unknown(str(missing)))
-    facts["gpus"] = gpus.runtime_gpus(transport, facts["backends"], facts["drivers"])
+    tvm = Releases.parse(facts["tvm_version"])
+    facts["gpus"] = gpus.runtime_gpus(transport, facts["backends"], facts["drivers"], tvm)
     if not passive:
-        tvm = Releases.parse(facts["tvm_version"])
         facts["archive_errors"] = toolchain.archive_errors(transport, needs.archive_kinds, tvm)
     facts["cuda_source_error"] = _cuda_source_error(transport, facts, needs, passive)
     return facts

@@ -3,6 +3,7 @@
 import posixpath
 from typing import Any
 
+from tvm_doctor.device.markers import MARKERS, releases_of
 from tvm_doctor.device.native import Records
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.transport import Transport
@@ -10,21 +11,6 @@ from tvm_doctor.model.artifact import BARE_KERNELS
 from tvm_doctor.model.device import CUDA_COMPILE_HOOK, GRAPH_EXECUTORS, loader_name
 from tvm_doctor.model.module import EXECUTORS
 from tvm_doctor.model.platforms import BACKEND_OF_MODULE, BACKENDS
-from tvm_doctor.model.releases import Releases
-
-# No call returns TVM's version. Each of these names appeared in a release and has stayed.
-_SINCE = {
-    "runtime.GetDeviceAttr": (0, 7),
-    "runtime.NumThreads": (0, 9),
-    "runtime.SaveParamsToFile": (0, 12),
-    "vm.builtin.alloc_storage": (0, 16),
-    "ffi.FunctionListGlobalNamesFunctor": (0, 21),
-    "runtime.TVMTensorAllocWithScope": (0, 22),
-    "runtime.LoadMetaDataFromJSON": (0, 24),
-    "runtime.TVMTensorIsStorageShared": (0, 25),
-    "vm.builtin.check_string_info": (0, 27),
-}
-_WHOLE_RUNTIME = "vm.builtin.alloc_storage"
 
 # The module types that any release can write, so that a profile answers for all of them.
 _MODULE_TYPES = (
@@ -50,17 +36,20 @@ def runtime_facts(transport: Transport, records: Records, needs: Needs) -> dict[
     """Raises `FactMissing` if the device has no TVM."""
     device_apis = {f"device_api.{backend}": backend for backend in ("cpu", *BACKENDS)}
     device_apis["device_api.gpu"] = "cuda"  # up to 0.7
-    functions = transport.registered([*_SINCE, *device_apis, CUDA_COMPILE_HOOK])
-    tvm = _releases(functions, records.number("old_lookup"))
+    functions = transport.registered([*MARKERS, *device_apis, CUDA_COMPILE_HOOK, *GRAPH_EXECUTORS])
+    tvm = releases_of(functions, transport.releases, records.number("old_lookup"))
 
     wanted = [loader_name(module_type, tvm) for module_type in _MODULE_TYPES]
     wanted += [loader_name(suffix, tvm, from_file=True) for suffix in BARE_KERNELS]
     for artifact in needs.artifacts:
         wanted += [loader_name(module.type, tvm) for module in artifact.modules]
         wanted += [*artifact.lost_kernels, *artifact.global_calls, *artifact.possible_lookups]
-        wanted += GRAPH_EXECUTORS if artifact.deployment else ()
-    functions |= transport.registered(wanted)
     names = transport.function_names() if needs.purpose == "save" else None
+    if needs.purpose == "save" and not names:
+        from tvm_doctor.device.common_names import OLD_FUNCTIONS
+
+        wanted += OLD_FUNCTIONS
+    functions |= transport.registered(wanted)
     functions |= {name: True for name in sorted(names or ()) if name.startswith(_LISTED_PREFIXES)}
 
     backends = tuple(dict.fromkeys(it for api, it in device_apis.items() if functions[api]))
@@ -79,18 +68,3 @@ def runtime_facts(transport: Transport, records: Records, needs: Needs) -> dict[
         "runtime_library": records.text("runtime") or records.why_not("process"),
         "build_config": posixpath.normpath(config) if config else None,
     }
-
-
-def _releases(functions: dict[str, bool], old_lookup: int | None) -> Releases:
-    oldest = max((since for name, since in _SINCE.items() if functions[name]), default=(0, 1))
-    # Apps compile only part of the runtime, so an absent name counts only in a whole one.
-    later = [
-        since
-        for name, since in _SINCE.items()
-        if since > oldest and (functions[_WHOLE_RUNTIME] or not name.startswith("vm."))
-    ]
-    newest = (0, min(later)[1] - 1) if later else None
-    # 0.25 and 0.26 register the same names, but only 0.25 exports TVMBackendGetFuncFromEnv.
-    if oldest == (0, 25) and old_lookup is not None:
-        return Releases(oldest, oldest) if old_lookup else Releases((0, 26), newest)
-    return Releases(oldest, newest)

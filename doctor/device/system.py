@@ -80,11 +80,12 @@ def _from_probe(records: Records) -> dict[str, Any]:
     if not records.text("cpu"):
         return {}
     libc = next((name for name in ("glibc", "bionic") if records.text(name)), None)
+    libc = libc or _first_match(_LIBC_BY_PATH, records.text("libc_file") or "")
     system = "android" if libc == "bionic" else (records.text("sysname") or "").lower()
     return {"float_abi": records.text("float_abi")} | _known_only(
         cpu=records.text("cpu"),
         os=_OS_BY_TRIPLE.get(system, system),
-        libc=libc or _first_match(_LIBC_BY_PATH, records.text("libc_file") or ""),
+        libc=libc,
         libc_version=records.text(libc) if libc else None,
     )
 

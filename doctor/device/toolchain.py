@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tvm_doctor.device.native import Records
-from tvm_doctor.device.scratch import SCRATCH_PREFIX, scratch_name, source_tar
+from tvm_doctor.device.scratch import scratch_name, source_tar
 from tvm_doctor.device.transport import Answer, Raised, Transport
 from tvm_doctor.model.device import CUDA_COMPILE_HOOK
 from tvm_doctor.model.fact import FactMissing, Unknown
@@ -13,7 +13,6 @@ from tvm_doctor.model.releases import Releases
 
 _CUDA_SOURCE = 'extern "C" __global__ void tvm_doctor_kernel() {}\n'
 _TAR_MODES = {"plain": "w", "bzip2": "w:bz2", "xz": "w:xz", "c": "w:gz"}
-_WRAPPERS = ("Compilation error", "Tar error", "Command line", "Traceback", "extern ")
 
 
 def compiler_facts(records: Records) -> dict[str, Any]:
@@ -63,10 +62,4 @@ def cuda_source_error(transport: Transport) -> str | None:
 
 
 def _message(answer: Answer) -> str | None:
-    """The line of an error that names its cause, and would be the same for any other file."""
-    if not isinstance(answer, Raised):
-        return None
-    lines = [line for line in answer.message.splitlines() if line[:1].strip()]
-    cause = next((line for line in lines if not line.startswith(_WRAPPERS)), answer.message)
-    stable = re.split(rf"{SCRATCH_PREFIX}[\w.]+:? *", cause)[-1].strip()
-    return stable[:200] or cause[:200] or "an error with no message"
+    return answer.cause if isinstance(answer, Raised) else None

@@ -1,15 +1,48 @@
 """What the probe asks of a way to reach a device."""
 
+import re
 from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
+
+from tvm_doctor.device.scratch import SCRATCH_PREFIX
+from tvm_doctor.model.releases import Releases
+
+SESSION_PATIENCE = 4
+"""Once a device has let us in, it has this many timeouts for each request."""
+
+_WRAPPERS = (
+    "Compilation error",
+    "Tar error",
+    "Command line",
+    "Traceback",
+    "Stack trace",
+    "extern ",
+)
+_WRAPPERS_OF_0_8 = ("-----", "An error occurred during", "For more information")
+# Up to TVM 0.20 a message starts with the time, and with a place in TVM's source.
+_PREAMBLE = re.compile(
+    r"^(TVMCall CFunc Error:|TVMError: *$|  (?=Check failed)"
+    r"|(TVMError: )?\[[0-9:]{8}\] \S+:[0-9]+: )",
+    re.MULTILINE,
+)
+_NO_MESSAGE = "Error caught from RPC call"
+"""All that a client sees of an error in a Python server of TVM 0.14 to 0.20."""
 
 
 class Raised(Struct, frozen=True):
     """The device answered a request with an exception."""
 
     message: str
+
+    @property
+    def cause(self) -> str:
+        """The line that names the cause, and would be the same for any other file."""
+        lines = [it for it in _PREAMBLE.sub("", self.message).splitlines() if it[:1].strip()]
+        cause = next((it for it in lines if not it.startswith(_WRAPPERS + _WRAPPERS_OF_0_8)), "")
+        stable = re.split(rf"{SCRATCH_PREFIX}[\w.]+:? *", cause)[-1].strip()
+        return stable[:200] or cause[:200] or _NO_MESSAGE
 
 
 class Device(Struct, frozen=True):
@@ -24,6 +57,9 @@ Answer = int | float | str | bytes | Raised | None
 
 class Transport(Protocol):
     """Methods that need TVM on the device raise `FactMissing` where there is none."""
+
+    releases: Releases
+    """What the way that the runtime talks shows of its release."""
 
     def registered(self, names: Sequence[str]) -> dict[str, bool]:
         """Whether the runtime has each global function."""

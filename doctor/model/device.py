@@ -1,10 +1,12 @@
 """What a device is, and what its TVM runtime can do."""
 
+from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from tvm_doctor.model.fact import FactMissing, Unknown, known, maybe
+from tvm_doctor.model.board import Board
+from tvm_doctor.model.fact import FactMissing, NotReported, Unknown, known, maybe
 from tvm_doctor.model.releases import Releases, ReleasesText
 from tvm_doctor.model.text import Dotted, Version
 
@@ -24,7 +26,7 @@ def loader_name(key: str, tvm: Releases, from_file: bool = False) -> str:
 
 
 def not_asked(what: str) -> FactMissing:
-    return FactMissing(
+    return NotReported(
         f"the device was not asked for {what}: save its profile again with `--for ARTIFACT`"
     )
 
@@ -55,9 +57,11 @@ class Driver(Struct, frozen=True, kw_only=True):
 
     installed: bool
     version: Dotted | None = None
-    """On CUDA, the newest CUDA release that the driver supports."""
+    """The newest release of CUDA, or of Vulkan, that the driver supports."""
     gpus: tuple[Gpu, ...] = ()
     error: str | None = None
+    icds: tuple[str, ...] = ()
+    """On OpenCL, the libraries that the system's ICD files name."""
 
 
 class Library(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -98,12 +102,24 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     """The facts are those of the process that will load the artifact."""
 
     address: str
-    route: Literal["rpc", "local"] = "rpc"
+    route: Literal["rpc", "ssh", "local", "board"] = "rpc"
     host: str | None = None
     port: int | None = None
     has_key: bool = False
-    unprobed: str | None = None
-    """Set when the server answered but could not be asked anything: the reason."""
+    queue: str | None = None
+    """Set if `host` and `port` are a tracker's: the key under which it lends the device."""
+    via: str | None = None
+    """The SSH gateway through which it was reached."""
+
+    board: Board | None = None
+    """The preset that the device is, or that it matches."""
+    model: str | None = None
+    """What the board calls itself."""
+    compatible: tuple[str, ...] = ()
+    """The names of the board and its SoC in its device tree."""
+    jetpack: str | None = None
+    l4t: str | None = None
+    """On a Jetson, the release of Jetson Linux."""
 
     cpu: str | Unknown = NOT_RECORDED
     os: str | Unknown = NOT_RECORDED
@@ -183,34 +199,28 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
         """Device 0 of a backend, if the runtime can use one."""
         return next((gpu for gpu in known(self.gpus) if gpu.backend == backend), None)
 
+    def judged_gpu(self, backend: str | None) -> Gpu | None:
+        """The runtime's device 0, or where nothing is known of the runtime, the driver's."""
+        if isinstance(self.gpus, Unknown) and (gpu := self._drivers_gpu(backend)):
+            return gpu
+        return self.runtime_gpu(backend)
+
     def first_gpu(self, backend: str) -> Gpu | None:
         """Device 0 of a backend, as the runtime sees it or else as the driver does."""
-        driver = self.drivers.get(backend)
-        seen = (gpu for gpu in (driver.gpus if driver else ()) if gpu.backend == backend)
-        return self.runtime_gpu(backend) or next(seen, None)
+        return self.judged_gpu(backend) or self._drivers_gpu(backend)
+
+    def _drivers_gpu(self, backend: str | None) -> Gpu | None:
+        gpus = self.drivers[backend].gpus if backend in self.drivers else ()
+        return next((gpu for gpu in gpus if gpu.backend == backend), None)
 
 
-OutageKind = Literal[
-    "unknown-host",
-    "refused",
-    "timed-out",
-    "no-route",
-    "not-tvm",
-    "closed",
-    "silent",
-    "wrong-key",
-    "died",
-]
-
-
-class Outage(Struct, frozen=True, kw_only=True):
-    """How an attempt to talk to an RPC server ended."""
-
-    address: str
-    host: str
-    port: int
-    has_key: bool
-    kind: OutageKind
-    detail: str
-    peer: str | None = None
-    """The IP address that refused the connection."""
+def identical(devices: Iterable[DeviceFacts]) -> list[list[DeviceFacts]]:
+    """In groups that differ only in where they are, and in the RAM that the kernel keeps."""
+    groups: list[tuple[DeviceFacts, list[DeviceFacts]]] = []
+    for device in devices:
+        memory = (maybe(device.memory) or 0) >> 26
+        kind = structs.replace(device, address="", host=None, port=None, memory=memory)
+        if (group := next((members for it, members in groups if it == kind), None)) is None:
+            groups.append((kind, group := []))
+        group.append(device)
+    return [members for _, members in groups]

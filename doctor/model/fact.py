@@ -17,6 +17,10 @@ class FactMissing(Exception):
     """A check needed a fact that is unknown. The engine reports it; it is never a pass."""
 
 
+class NotReported(FactMissing):
+    """The device did not answer one question, such as whether its GPU has a feature."""
+
+
 def known(fact: T | Unknown) -> T:
     """The fact's value. Raises `FactMissing` with the reason if there is none."""
     if isinstance(fact, Unknown):

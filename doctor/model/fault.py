@@ -76,8 +76,8 @@ class Check(Struct, frozen=True):
 def check(fault: Fault) -> Callable[[CheckFunction], Check]:
     """Make a check of a generator of problems.
 
-    The function names the facts that it wants: `artifact`, `device`, `outage` or `run`. It is
-    called when all are at hand, except that a parameter with a default may be left out.
+    The function names the facts that it wants: `artifact`, `device`, `host`, `outage` or `run`.
+    It is called when all are at hand, except that a parameter with a default may be left out.
     """
     return lambda function: Check(fault, function)
 

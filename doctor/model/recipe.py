@@ -8,7 +8,8 @@ import os
 
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import known
-from tvm_doctor.model.target import backend_target, host_target
+from tvm_doctor.model.target import backend_target, host_target, target_string
+from tvm_doctor.model.text import printable
 
 
 def _literal(value: object) -> str:
@@ -32,6 +33,8 @@ def can_link(device: DeviceFacts) -> bool:
 
 def compile_lines(device: DeviceFacts, backend: str) -> list[str]:
     """Compile the IRModule `mod` into `lib`."""
+    if device.tvm_before((0, 8)):
+        return _old_compile_lines(device, backend)
     kernels = "host" if backend == "cpu" else _literal(backend_target(device, backend))
     function = "build" if device.tvm_before((0, 20)) else "compile"
     build = f"lib = tvm.{function}(mod, target=target)"
@@ -40,6 +43,21 @@ def compile_lines(device: DeviceFacts, backend: str) -> list[str]:
         f"target = tvm.target.Target({kernels}, host=host)",
         # Outside the target's scope, TVM 0.27 ignores `arch` and takes the build machine's GPU.
         *(["with target:", f"    {build}"] if backend == "cuda" else [build]),
+    ]
+
+
+def _old_compile_lines(device: DeviceFacts, backend: str) -> list[str]:
+    kernels, oldest = backend_target(device, backend), device.tvm_before((0, 7))
+    arch = kernels.pop("arch", None)
+    if oldest:
+        kernels.pop("max_num_threads", None)
+    set_arch = "from tvm.autotvm.measure.measure_methods import set_cuda_target_arch"
+    return [
+        f"host = {_literal(target_string(host_target(device), oldest))}",
+        f"target = {'host' if backend == 'cpu' else _literal(target_string(kernels))}",
+        *([set_arch, f"set_cuda_target_arch({_literal(arch)})"] if arch else []),
+        "lib = tvm.build(mod, target=target, target_host=host)"
+        + "  # `mod` is a list of lowered functions" * oldest,
     ]
 
 
@@ -67,19 +85,39 @@ def export_lines(device: DeviceFacts | None, name: str) -> list[str]:
 
 def _call_lines(device: DeviceFacts, owner: str, backend: str) -> list[str]:
     tensor = "tvm.nd.array" if device.tvm_before((0, 22)) else "tvm.runtime.tensor"
+    function = "context" if device.tvm_before((0, 8)) else "device"
     return [
-        f"dev = {owner}.device({_literal(backend)}, 0)",
+        f"dev = {owner}.{function}({_literal(backend)}, 0)",
         f"args = [{tensor}(a, dev) for a in arrays]  # NumPy inputs, then outputs",
-        'module["main"](*args)  # a Relax model runs in tvm.relax.VirtualMachine(module, dev)',
+        "module(*args)  # a Relay model runs in a graph executor"
+        if device.tvm_before((0, 16))
+        else 'module["main"](*args)  # a Relax model runs in tvm.relax.VirtualMachine(module, dev)',
     ]
+
+
+def _connect_lines(device: DeviceFacts) -> list[str]:
+    host, notes = device.host, []
+    if device.via and device.queue:
+        notes = [f"# TVM's client must reach the tracker's devices: run it on {device.via}"]
+    elif device.via:
+        place = f"[{host}]" if ":" in str(host) else host
+        notes = [
+            f"# With this tunnel open: ssh -N -L {device.port}:{place}:{device.port} {device.via}"
+        ]
+        host = "127.0.0.1"
+    place = f"{_literal(host)}, {device.port}"
+    if device.queue is not None:
+        call = f"connect_tracker({place}).request({_literal(device.queue)})"
+    else:
+        call = f"connect({place}{', key=key' * device.has_key})"
+    return [*map(printable, notes), f"remote = rpc.{call}"]
 
 
 def rpc_lines(device: DeviceFacts, backend: str, name: str) -> list[str]:
     """Upload the file `name` and run it."""
-    key = ", key=key" if device.has_key else ""
     return [
         "from tvm import rpc",
-        f"remote = rpc.connect({_literal(device.host)}, {device.port}{key})",
+        *_connect_lines(device),
         f"remote.upload({_literal(name)})",
         f"module = remote.load_module({_literal(name)})",
         *_call_lines(device, "remote", backend),
@@ -88,8 +126,9 @@ def rpc_lines(device: DeviceFacts, backend: str, name: str) -> list[str]:
 
 def on_device_lines(device: DeviceFacts, backend: str, name: str) -> list[str]:
     """Run the file `name` on the device itself."""
+    load = "module.load" if device.tvm_before((0, 7)) else "runtime.load_module"
     return [
-        f"module = tvm.runtime.load_module({_literal(name)})",
+        f"module = tvm.{load}({_literal(name)})",
         *_call_lines(device, "tvm", backend),
     ]
 

@@ -13,6 +13,11 @@ from tvm_doctor.model.run import RunFacts
 Verdict = Literal["pass", "warn", "unknown", "fail"]
 
 
+def worst(statuses: Collection[str]) -> Verdict:
+    worst_first: tuple[Verdict, ...] = ("fail", "unknown", "warn")
+    return next((status for status in worst_first if status in statuses), "pass")
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     id: str
     status: Literal["fail", "warn", "unknown"]
@@ -54,9 +59,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
     @property
     def verdict(self) -> Verdict:
-        statuses = {finding.status for finding in self.findings}
-        worst_first: tuple[Verdict, ...] = ("fail", "unknown", "warn")
-        return next((status for status in worst_first if status in statuses), "pass")
+        return worst({finding.status for finding in self.findings})
 
     def exit_code(self, allow_unknown: Collection[str] = ()) -> int:
         """`allow_unknown` holds the ids of the checks that may lack a fact. None may crash."""

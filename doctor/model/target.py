@@ -1,9 +1,10 @@
 """The TVM target that suits a device."""
 
+import contextlib
 from typing import Any
 
 from tvm_doctor.model.device import DeviceFacts, Gpu
-from tvm_doctor.model.fact import known, maybe
+from tvm_doctor.model.fact import FactMissing, known, maybe
 from tvm_doctor.model.platforms import APPLE_SYSTEMS, MATTR_NAMES
 
 Target = dict[str, Any]
@@ -14,6 +15,8 @@ _X86_LEVELS = {
     "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
+# The nearest cores, for the TVM releases, and the LLVM of their time, that do not know the levels.
+_OLD_X86_LEVELS = ("nehalem", "core-avx2", "skylake-avx512")
 
 # Features are listed rather than implied by an `mcpu`, because boards mix core types and leave out
 # a core's optional parts.
@@ -22,6 +25,7 @@ _USEFUL_FEATURES = {
     "arm": ("vfp", "vfpv4", "neon"),
     "riscv64": tuple("mafdc"),
 }
+_OLD_LIMITS = ("arch", "mcpu", "max_num_threads")
 _RISCV_ABIS = {"soft": "lp64", "single": "lp64f", "double": "lp64d", "quad": "lp64q"}
 
 
@@ -44,7 +48,8 @@ def host_target(device: DeviceFacts) -> Target:
     features = set(maybe(device.cpu_features) or ())
     target: Target = {"kind": "llvm", "mtriple": known(device.triple)}
     if cpu == "x86_64":
-        for level, needed in _X86_LEVELS.items():
+        levels = _OLD_X86_LEVELS if device.tvm_before((0, 14)) else _X86_LEVELS
+        for level, needed in zip(levels, _X86_LEVELS.values(), strict=True):
             if not features.issuperset(needed.split()):
                 break
             target["mcpu"] = level
@@ -60,7 +65,26 @@ def host_target(device: DeviceFacts) -> Target:
         mattr.append("-neon")  # LLVM takes it for granted on ARMv7
     if mattr:
         target["mattr"] = mattr
-    return target
+    if device.board and device.board.mcpu:
+        target["mcpu"] = device.board.mcpu
+    return target | _autotvm(device, "cpu")
+
+
+def _autotvm(device: DeviceFacts, backend: str) -> Target:
+    board = device.board
+    return dict(board.autotvm.get(backend, {})) if board and device.tvm_before((0, 20)) else {}
+
+
+def tuning_hints(device: DeviceFacts) -> list[str]:
+    """What the board's preset adds to the targets."""
+    if not (board := device.board):
+        return []
+    hints = [f"-mcpu={board.mcpu}"] if board.mcpu else []
+    if device.tvm_before((0, 20)) or maybe(device.tvm) is None:
+        for backend, options in board.autotvm.items():
+            words = target_string({"kind": "llvm" if backend == "cpu" else backend, **options})
+            hints.append(f"with TVM 0.19 or older: {words}")
+    return hints
 
 
 def _gpu_limits(gpu: Gpu) -> Target:
@@ -82,8 +106,13 @@ def backend_target(device: DeviceFacts, backend: str) -> Target:
     """The target for one backend's kernels, without its host."""
     if backend == "cpu":
         return host_target(device)
-    gpu = device.first_gpu(backend) if maybe(device.gpus) is not None else None
-    return {"kind": backend, **(_gpu_limits(gpu) if gpu else {})}
+    gpu = None
+    with contextlib.suppress(FactMissing):
+        gpu = device.first_gpu(backend)
+    limits = _gpu_limits(gpu) if gpu else {}
+    if device.tvm_before((0, 8)):  # whose targets refuse what they do not know
+        limits = {name: limits[name] for name in _OLD_LIMITS if name in limits}
+    return {"kind": backend, **limits, **_autotvm(device, backend)}
 
 
 def full_target(device: DeviceFacts, backend: str) -> Target:
@@ -92,5 +121,18 @@ def full_target(device: DeviceFacts, backend: str) -> Target:
 
 
 def usable_backends(device: DeviceFacts) -> list[str]:
-    """The CPU, and each backend for which the runtime sees a GPU."""
-    return ["cpu", *dict.fromkeys(gpu.backend for gpu in maybe(device.gpus) or ())]
+    """The CPU, and each backend for which the runtime sees a GPU, or a preset lists one."""
+    gpus = maybe(device.gpus) or ()
+    if device.route == "board" and not gpus:
+        gpus = tuple(gpu for driver in device.drivers.values() for gpu in driver.gpus)
+    return ["cpu", *dict.fromkeys(gpu.backend for gpu in gpus)]
+
+
+def target_string(target: Target, old_triple: bool = False) -> str:
+    """The form that TVM up to 0.7 wants. Up to 0.6, `mtriple` is called `target`."""
+    words = [target["kind"]]
+    for name, value in target.items():
+        if name != "kind":
+            text = ",".join(value) if isinstance(value, list) else value
+            words.append(f"-{'target' if old_triple and name == 'mtriple' else name}={text}")
+    return " ".join(words)

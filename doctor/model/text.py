@@ -20,6 +20,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def without_key(message: str, key: str) -> str:
+    """TVM's errors quote the handshake, which holds the key."""
+    return message.replace(f"client:{key}", "client:").replace(f"server:{key}", "server:")
+
+
 def listing(names: Sequence[str], most: int = 4) -> str:
     """The first few names, fewer if they are long, and a count of the rest."""
     while most > 1 and sum(map(len, names[:most])) > _LISTING_WIDTH:

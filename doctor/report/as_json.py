@@ -10,7 +10,7 @@ from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing
 from tvm_doctor.model.recipe import recipe
 from tvm_doctor.model.report import Report
-from tvm_doctor.model.target import full_target, usable_backends
+from tvm_doctor.model.target import full_target, tuning_hints, usable_backends
 
 SCHEMA = 1
 
@@ -29,4 +29,4 @@ def _advice(device: DeviceFacts) -> dict[str, Any]:
         for backend in usable_backends(device):
             targets[backend] = full_target(device, backend)
             recipes[backend] = recipe(device, backend)
-    return {"targets": targets, "recipes": recipes}
+    return {"targets": targets, "recipes": recipes, "tuning": tuning_hints(device)}

@@ -2,19 +2,17 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
+from tvm_doctor.model.device import identical
 from tvm_doctor.model.fault import CODE_INDENT
 from tvm_doctor.model.report import Finding, Report
 from tvm_doctor.model.run import RunFacts
 from tvm_doctor.report.artifact_text import show_artifact
 from tvm_doctor.report.device_text import show_device, show_recipes
-from tvm_doctor.report.terminal import Terminal
+from tvm_doctor.report.grid import show_grid
+from tvm_doctor.report.terminal import STYLES, Terminal
 
-_STYLES = {
-    "pass": "bold green",
-    "warn": "bold yellow",
-    "unknown": "bold yellow",
-    "fail": "bold red",
-}
 _STOPS = {
     "target": "not run: too little is known of the device",
     "compile": "not run: it did not compile",
@@ -30,32 +28,51 @@ def show_report(terminal: Terminal, report: Report, describe: bool) -> None:
     for artifact in report.artifacts if describe else ():
         show_artifact(terminal, artifact)
         terminal.blank()
-    for device in report.devices if describe else ():
+    for device, *twins in identical(report.devices) if describe else ():
         show_device(terminal, device)
+        if twins:
+            terminal.field("same", ", ".join(twin.address for twin in twins))
         show_recipes(terminal, device)
         terminal.blank()
     _show_findings(terminal, report)
+    show_grid(terminal, report)
     _show_verdict(terminal, report)
 
 
 def _show_findings(terminal: Terminal, report: Report) -> None:
-    # Checks that lack the same fact are told as one.
-    groups: dict[object, list[Finding]] = {}
+    # Checks that lack the same fact are told as one, and so is what is alike in several places.
+    lacking: dict[object, list[Finding]] = {}
     for index, finding in enumerate(report.findings):
-        lacking = finding.status == "unknown" and not finding.fix
-        key = (finding.artifact, finding.device, finding.summary) if lacking else index
-        groups.setdefault(key, []).append(finding)
-    for group in groups.values():
-        _show_finding(terminal, group[0], ", ".join(finding.id for finding in group))
+        bare = finding.status == "unknown" and not finding.fix
+        key = (finding.artifact, finding.device, finding.summary) if bare else index
+        lacking.setdefault(key, []).append(finding)
+    alike: dict[Finding, list[Finding]] = {}
+    for group in lacking.values():
+        ids = ", ".join(finding.id for finding in group)
+        alike.setdefault(replace(group[0], id=ids, artifact=None, device=None), []).append(group[0])
+    for finding, places in alike.items():
+        _show_finding(terminal, finding, _places(places))
         terminal.blank()
 
 
-def _show_finding(terminal: Terminal, finding: Finding, ids: str) -> None:
+def _places(findings: list[Finding]) -> list[str]:
+    devices: dict[str | None, dict[str | None, None]] = {}
+    for finding in findings:
+        devices.setdefault(finding.artifact, {})[finding.device] = None
+    artifacts: dict[str, list[str]] = {}
+    for artifact, names in devices.items():
+        artifacts.setdefault(", ".join(filter(None, names)), []).append(artifact or "")
+    pairs = ((", ".join(files), where) for where, files in artifacts.items())
+    return [" on ".join(filter(None, pair)) for pair in pairs if any(pair)]
+
+
+def _show_finding(terminal: Terminal, finding: Finding, places: list[str]) -> None:
     terminal.line(
-        (f"{finding.status}[{ids}]", _STYLES[finding.status]), (f": {finding.summary}", "bold")
+        (f"{finding.status}[{finding.id}]", STYLES[finding.status]),
+        (f": {finding.summary}", "bold"),
     )
-    if place := " on ".join(filter(None, (finding.artifact, finding.device))):
-        terminal.field("where", place)
+    for index, place in enumerate(places):
+        terminal.field("" if index else "where", place)
     for index, evidence in enumerate(finding.evidence):
         terminal.field("" if index else "evidence", evidence)
     if finding.predicted_error:
@@ -74,11 +91,11 @@ def _show_finding(terminal: Terminal, finding: Finding, ids: str) -> None:
 def _show_run(terminal: Terminal, run: RunFacts, went_ahead: bool) -> None:
     place = f"{run.backend} on {run.device}: "
     if run.stopped_at:
-        terminal.line(place, (_STOPS[run.stopped_at], _STYLES["fail"]))
+        terminal.line(place, (_STOPS[run.stopped_at], STYLES["fail"]))
         return
     figures = f" (max error {run.max_error:.1e}, {run.latency_ms:.3g} ms)"
     note = "; it went ahead although some checks lacked a fact" if went_ahead else ""
-    terminal.line(place, ("verified against NumPy", _STYLES["pass"]), figures, note)
+    terminal.line(place, ("verified against NumPy", STYLES["pass"]), figures, note)
 
 
 def _count(number: int, noun: str) -> str:
@@ -97,7 +114,7 @@ def _show_verdict(terminal: Terminal, report: Report) -> None:
         f"{_count(len(report.passed), 'check')} passed" if report.passed else "",
     ]
     summary = ", ".join(filter(None, parts))
-    terminal.line((report.verdict.upper(), _STYLES[report.verdict]), f": {summary}.")
+    terminal.line((report.verdict.upper(), STYLES[report.verdict]), f": {summary}.")
 
 
 def show_faults(terminal: Terminal, report: Report) -> None:

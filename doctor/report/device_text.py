@@ -1,10 +1,11 @@
 """Devices, described for a terminal."""
 
+from tvm_doctor.model.board import NOT_IN_PRESET
 from tvm_doctor.model.device import DeviceFacts, Driver, Gpu
 from tvm_doctor.model.fact import FactMissing, maybe
 from tvm_doctor.model.platforms import BACKENDS, backend_title, cpu_title, os_title
 from tvm_doctor.model.recipe import recipe
-from tvm_doctor.model.target import usable_backends
+from tvm_doctor.model.target import tuning_hints, usable_backends
 from tvm_doctor.model.text import size_text
 from tvm_doctor.report.terminal import Terminal, details, shown
 
@@ -26,10 +27,12 @@ def _gpu(gpu: Gpu) -> str:
 
 def _driver(backend: str, driver: Driver) -> str:
     title = backend_title(backend)
+    icds = f"; ICD files name {', '.join(driver.icds)}" if driver.icds else ""
     if not driver.installed:
-        return f"{title}: none installed"
+        return f"{title}: none installed{icds}"
     version = f" {driver.version}" if driver.version else ""
-    return f"{title}{version}: " + (", ".join(map(_gpu, driver.gpus)) or driver.error or "no GPU")
+    gpus = ", ".join(map(_gpu, driver.gpus)) or driver.error or "no GPU"
+    return f"{title}{version}: {gpus}{icds}"
 
 
 def _backends(device: DeviceFacts, backends: tuple[str, ...]) -> str:
@@ -47,12 +50,14 @@ def _compiler(device: DeviceFacts) -> str:
 
 def show_device(terminal: Terminal, device: DeviceFacts) -> None:
     terminal.line((device.address, "bold"))
-    if device.unprobed:
-        terminal.field("tvm", shown(device.tvm))
-        return
     cores = maybe(device.cores)
     model, count = maybe(device.cpu_model), cores and f"{cores} core{'s' * (cores != 1)}"
+    board = device.board
     fields = {
+        "board": details(board.title, f"board:{board.name}") if board else None,
+        "model": device.model,
+        "jetpack": device.l4t and details(device.jetpack or "unknown", f"L4T {device.l4t}"),
+        "source": board.source if board and device.route == "board" else None,
         "triple": shown(device.triple),
         "cpu": shown(device.cpu, lambda cpu: details(cpu_title(cpu), model, count)),
         "features": shown(device.cpu_features, " ".join),
@@ -66,11 +71,23 @@ def show_device(terminal: Terminal, device: DeviceFacts) -> None:
         "backends": shown(device.backends, lambda backends: _backends(device, backends)),
     }
     for label, value in fields.items():
-        if value:
+        if value and value != shown(NOT_IN_PRESET):
             terminal.field(label, value)
     for backend, error in device.unloaded_backends.items():
         state = f"does not load: {error}" if error else "this process has not loaded it"
         terminal.field("", f"{backend} was built, but {state}")
+    _show_gpus(terminal, device)
+    for index, hint in enumerate(tuning_hints(device)):
+        terminal.field("" if index else "tuning", hint)
+    if device.route == "board" and device.tvm_version == NOT_IN_PRESET:
+        terminal.field("unknown", "what is installed on the board, and how its TVM was built")
+
+
+def _show_gpus(terminal: Terminal, device: DeviceFacts) -> None:
+    if device.gpus == NOT_IN_PRESET:
+        for backend, driver in device.drivers.items():
+            terminal.field("gpu", _driver(backend, driver))
+        return
     gpus = [f"{gpu.backend}({gpu.index}): {_gpu(gpu)}" for gpu in maybe(device.gpus) or ()]
     for index, text in enumerate(gpus or [shown(device.gpus, lambda _: "none that TVM can use")]):
         terminal.field("" if index else "gpus", text)

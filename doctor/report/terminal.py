@@ -12,6 +12,7 @@ from tvm_doctor.model.text import printable
 
 T = TypeVar("T")
 
+STYLES = {"pass": "bold green", "warn": "bold yellow", "unknown": "bold yellow", "fail": "bold red"}
 _LABEL_WIDTH = 12
 _NARROWEST = 40
 
@@ -20,13 +21,13 @@ class Terminal:
     def __init__(self) -> None:
         self._console = Console(highlight=False)
         # Piped output is not wrapped, so that a message can be searched for as one line.
-        self._width = max(self._console.width, _NARROWEST) if sys.stdout.isatty() else None
+        self.width = max(self._console.width, _NARROWEST) if sys.stdout.isatty() else None
 
     def _print(self, text: Text) -> None:
         self._console.print(text, soft_wrap=True)
 
     def _wrapped(self, lead: Text, body: Text, indent: int) -> None:
-        lines = [body] if self._width is None else body.wrap(self._console, self._width - indent)
+        lines = [body] if self.width is None else body.wrap(self._console, self.width - indent)
         for line in lines:
             line.rstrip()
             self._print(lead + line)

@@ -1,6 +1,7 @@
 """Run `probe.c` in the process that will load the artifact."""
 
 import os
+import time
 from collections.abc import Iterator
 
 from tvm_doctor.device.scratch import scratch_name, source_tar
@@ -12,6 +13,9 @@ NATIVE_SECONDS = 10
 """How long the probe waits for a GPU driver or a compiler: `LIMIT_MS` in probe.c."""
 
 PREBUILT = ("aarch64", "arm-hard", "x86_64", "arm-soft", "riscv64-double", "i386")
+ANDROID = ("android-aarch64", "android-arm", "android-x86_64")
+"""Android's loader binds a library only to the libc that it names."""
+_MAX_FIELDS = 1 << 20
 _FAMILIES = ({"aarch64", "arm"}, {"x86_64", "i386"})
 
 
@@ -19,7 +23,7 @@ class Records:
     """The probe's answers: strings, by key. A key may repeat."""
 
     def __init__(self, data: bytes, failure: str | None = None) -> None:
-        fields = data.decode(errors="replace").split("\0")
+        fields = data.decode(errors="replace").split("\0", _MAX_FIELDS)
         self._pairs = list(zip(fields[::2], fields[1::2], strict=False))
         self._failure = failure
 
@@ -67,13 +71,13 @@ def run_native_probe(transport: Transport, shell: Binary | None, questions: byte
 
     for build in _candidates(shell):
         name = scratch_name(".so")
-        if (error := load(name, name, _shipped(f"probe-{build}.so"))) is None:
+        if (error := load(name, name, shipped(f"probe-{build}.so"))) is None:
             return _collect(transport, name)
     name = scratch_name(".tar")
     try:
-        if (error := load(name, f"{name}.so", source_tar(name, _shipped("probe.c")))) is None:
+        if (error := load(name, f"{name}.so", source_tar(name, shipped("probe.c")))) is None:
             return _collect(transport, f"{name}.so")
-        failure = error.message.strip().partition("\n")[0]
+        failure = error.cause
     except FactMissing as missing:
         failure = str(missing)
     return Records(b"", f"the native probe could be neither loaded nor compiled ({failure})")
@@ -81,10 +85,16 @@ def run_native_probe(transport: Transport, shell: Binary | None, questions: byte
 
 def _collect(transport: Transport, library: str) -> Records:
     data = transport.download(f"{library}.out")
+    if data == b"later\0\0":  # on Android it works in a thread, once it is told to
+        transport.upload(f"{library}.go", b"go")
+        deadline = time.monotonic() + NATIVE_SECONDS + 2
+        while not (data or b"").endswith(b"\0done\0\0") and time.monotonic() < deadline:
+            time.sleep(0.02)
+            data = transport.download(f"{library}.out")
     return Records(data or b"", None if data else "the native probe loaded but wrote nothing")
 
 
-def _shipped(name: str) -> bytes:
+def shipped(name: str) -> bytes:
     with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
         return file.read()
 
@@ -92,7 +102,7 @@ def _shipped(name: str) -> bytes:
 def _candidates(shell: Binary | None) -> list[str]:
     """The prebuilt probes to try, the likeliest first. The process need not be like the shell."""
     if shell is None:  # the phone apps cannot download it
-        return list(PREBUILT)
+        return [*ANDROID, *PREBUILT]
     if shell.format != "elf":
         return []
     if "musl" in (shell.interpreter or ""):  # its loader does not check what a file is built for
@@ -101,8 +111,11 @@ def _candidates(shell: Binary | None) -> list[str]:
         ]
     family = next((cpus for cpus in _FAMILIES if shell.cpu in cpus), {shell.cpu})
 
-    def distance(build: str) -> tuple[bool, bool, bool]:
-        cpu, _, float_abi = build.partition("-")
-        return cpu not in family, cpu != shell.cpu, (float_abi or None) != shell.float_abi
+    android = shell.os == "android" or (shell.interpreter or "").startswith("/system/")
 
-    return sorted(PREBUILT, key=distance)
+    def distance(build: str) -> tuple[bool, ...]:
+        cpu, _, float_abi = build.removeprefix("android-").partition("-")
+        other_abi = (float_abi or None) != shell.float_abi
+        return (build in ANDROID) != android, cpu not in family, cpu != shell.cpu, other_abi
+
+    return sorted((*PREBUILT, *ANDROID), key=distance)

@@ -6,8 +6,8 @@
  * Every question is asked in a forked child, with a time limit: a crash
  * or a hang in a GPU driver must not take the server down.
  *
- * The prebuilt copies name no libc, so that they load on any. Keep to functions and types that
- * glibc, musl and bionic share. After a change, run scripts/build-probes.
+ * The prebuilt copies name no libc, so that they load on any, except that Android needs its own
+ * named. Keep to functions and types that glibc, musl and bionic share. After a change, run scripts/build-probes.
  */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
@@ -15,6 +15,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -61,8 +62,11 @@ static void put(const char *key, const char *format, ...) {
 
 static void put_stream(const char *key, FILE *stream) {
   static char text[4096];
+  size_t size;
   if (!stream) return;
-  text[fread(text, 1, sizeof text - 1, stream)] = 0;
+  size = fread(text, 1, sizeof text - 1, stream);
+  text[size] = 0;
+  while (size--) if (!text[size]) text[size] = '\n'; /* a device tree lists names so */
   put(key, "%s", text);
 }
 
@@ -191,6 +195,11 @@ static void ask_system(void) {
   if (gnu_get_libc_version) put("glibc", "%s", gnu_get_libc_version());
   if (__system_property_get && __system_property_get("ro.build.version.sdk", level))
     put("bionic", "%s", level);
+  if (__system_property_get && __system_property_get("ro.product.model", level))
+    put("model", "%s", level);
+  put_stream("model", fopen("/proc/device-tree/model", "r"));
+  put_stream("compatible", fopen("/proc/device-tree/compatible", "r"));
+  put_stream("tegra", fopen("/etc/nv_tegra_release", "r"));
   if (dladdr(dlsym(process, "fork"), &libc)) put("libc_file", "%s", libc.dli_fname);
 }
 
@@ -386,6 +395,10 @@ static void ask_opencl(void) {
       "/System/Library/Frameworks/OpenCL.framework/OpenCL", "libOpenCL.so.1"};
   void *driver = 0;
   unsigned i, j;
+  if (getenv("OCL_ICD_VENDORS") || access("/etc/OpenCL/vendors", F_OK) == 0)
+    put_stream("opencl.icds", popen(
+        "for file in \"${OCL_ICD_VENDORS:-/etc/OpenCL/vendors}\"/*.icd; do"
+        " name=; read -r name <\"$file\"; echo \"$name\"; done", "r"));
   for (i = 0; i < COUNT(names) && !driver; i++) driver = dlopen(names[i], RTLD_NOW);
   if (!driver) {
     put("opencl.missing", "%s", dlerror());
@@ -414,43 +427,66 @@ static void ask_opencl(void) {
   }
 }
 
+static void ask_vulkan(void) {
+  void *driver = dlopen("libvulkan.so", RTLD_NOW);
+  if (!driver && !(driver = dlopen("libvulkan.so.1", RTLD_NOW))) {
+    put("vulkan.missing", "%s", dlerror());
+    return;
+  }
+  {
+    LOOK_UP(driver, int, vkCreateInstance, (const void *, const void *, void **));
+    LOOK_UP(driver, int, vkEnumeratePhysicalDevices, (void *, unsigned *, void **));
+    LOOK_UP(driver, void, vkGetPhysicalDeviceProperties, (void *, void *));
+    static struct { size_t type, rest[15]; } request; /* a VkInstanceCreateInfo of zeros */
+    static struct { unsigned api, ids[4]; char name[256]; long long rest[256]; } properties;
+    void *instance, *devices[MAX_GPUS];
+    unsigned count = MAX_GPUS, i;
+    int status;
+    request.type = 1;
+    if ((status = vkCreateInstance(&request, 0, &instance)) < 0 ||
+        (status = vkEnumeratePhysicalDevices(instance, &count, devices)) < 0) {
+      put("vulkan.error", "no device answered (VkResult %d)", status);
+      return;
+    }
+    for (i = 0; i < count; i++) {
+      vkGetPhysicalDeviceProperties(devices[i], &properties);
+      put("vulkan.version", "%u", (properties.api >> 22 & 127) * 1000 + (properties.api >> 12 & 1023) * 10);
+      put("vulkan.gpu", "\t%.255s", properties.name);
+    }
+  }
+}
+
 /* Die quietly on any fault, without the server's handlers, its log or a core file. Drivers keep
- * their caches in the scratch folder, which is deleted afterwards. */
-static void enter_child(char *library_path) {
+ * their caches in a folder of ours. */
+static void enter_child(const char *cache) {
   static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGCHLD, SIGALRM};
   struct rlimit no_core = {0, 0};
   int null = open("/dev/null", O_RDWR);
-  char *slash = strrchr(library_path, '/');
   unsigned i;
   setpgid(0, 0);
   setrlimit(RLIMIT_CORE, &no_core);
   for (i = 0; i < COUNT(faults); i++) signal(faults[i], SIG_DFL);
   alarm(2 * LIMIT_MS / 1000); /* in case the server is no longer there to end it */
   for (i = 0; i < 3; i++) dup2(null, i);
-  if (slash) *slash = 0;
-  setenv("XDG_CACHE_HOME", library_path, 1);
+  setenv("XDG_CACHE_HOME", cache, 1);
   setenv("CUDA_CACHE_DISABLE", "1", 1);
   process = dlopen(0, RTLD_NOW);
 }
 
-__attribute__((constructor)) static void probe(void) {
+static void ask_all(void) {
   static const struct {
     const char *name;
     void (*ask)(void);
   } questions[] = {
       {"compiler", ask_compiler}, {"cuda", ask_cuda}, {"opencl", ask_opencl},
-      {"process", ask_process}, {"loader", ask_loader}};
+      {"vulkan", ask_vulkan}, {"process", ask_process}, {"loader", ask_loader}};
   static char path[4200];
   pid_t children[COUNT(questions)];
   struct pollfd done = {0, POLLIN, 0};
-  Dl_info self;
   int alive[2], finished = 0, tries;
   unsigned i;
 
-  if (!dladdr(&out, &self)) return;
-  snprintf(own_path, sizeof own_path, "%s", self.dli_fname);
-  snprintf(path, sizeof path, "%s.out", self.dli_fname);
-  if ((out = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) < 0) return;
+  snprintf(path, sizeof path, "%.4000s.cache", own_path);
   if (pipe(alive) == 0) {
     fcntl(alive[1], F_SETFD, FD_CLOEXEC);
     for (i = 0; i < COUNT(questions); i++)
@@ -470,5 +506,47 @@ __attribute__((constructor)) static void probe(void) {
     }
     close(alive[0]);
   }
+  if (access(path, F_OK) == 0) { /* the C++ server's own clean-up leaves folders */
+    if ((children[0] = fork()) == 0) {
+      execl("/bin/rm", "rm", "-rf", path, (char *)0);
+      execl("/system/bin/rm", "rm", "-rf", path, (char *)0);
+      _exit(1);
+    }
+    if (children[0] > 0) waitpid(children[0], 0, 0);
+  }
+}
+
+#if defined(__ANDROID__) || defined(FOR_ANDROID)
+/* Android's loader holds its lock while constructors run, and a child forked then could never take
+ * it. So this thread waits for a file plus ".go", which says that loading is over. */
+static void *ask_later(void *unused) {
+  static char path[4200];
+  int waited;
+  snprintf(path, sizeof path, "%.4000s.go", own_path);
+  for (waited = 0; waited < LIMIT_MS && access(path, F_OK) != 0; waited += 5) poll(0, 0, 5);
+  if (waited < LIMIT_MS) ask_all();
+  (void)!write(out, "done\0", 6); /* not `put`, which ends the process if it cannot write */
   close(out);
+  return unused;
+}
+
+static void start(void) {
+  pthread_t thread;
+  if (write(out, "later\0", 7) > 0 && pthread_create(&thread, 0, ask_later, 0) == 0)
+    pthread_detach(thread);
+}
+#else
+static void start(void) {
+  ask_all();
+  close(out);
+}
+#endif
+
+__attribute__((constructor)) static void probe(void) {
+  static char path[4200];
+  Dl_info self;
+  if (!dladdr(&out, &self)) return;
+  snprintf(own_path, sizeof own_path, "%s", self.dli_fname);
+  snprintf(path, sizeof path, "%s.out", self.dli_fname);
+  if ((out = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) >= 0) start();
 }

@@ -1,6 +1,4 @@
-"""The functions that `LocalTransport` calls in its child process."""
-
-from __future__ import annotations
+"""The functions that `PythonAgent` calls in the device's Python, which may be as old as 3.5."""
 
 import ctypes
 from typing import Any
@@ -13,23 +11,24 @@ def import_tvm() -> None:
     tvm.get_global_func("device_api.cpu")
 
 
-def registered(names: list[str]) -> dict[str, bool]:
+def registered(names: "list[str]") -> "dict[str, bool]":
     import tvm
 
     return {name: tvm.get_global_func(name, True) is not None for name in names}
 
 
-def function_names() -> list[str]:
+def function_names() -> "list[str]":
     import tvm
 
     make_lister = tvm.get_global_func("ffi.FunctionListGlobalNamesFunctor", True)
     if make_lister is None:  # up to 0.20
-        return list(tvm._ffi.registry.list_global_func_names())
+        registry = getattr(tvm._ffi, "registry", None) or tvm._ffi.function  # up to 0.6
+        return list(registry.list_global_func_names())
     lister = make_lister()
     return [str(lister(index)) for index in range(lister(-1))]
 
 
-def call(name: str, arguments: list[Any]) -> int | str | None:
+def call(name: str, arguments: "list[Any]") -> "int | str | None":
     import tvm
 
     values = [tvm.device(*it) if isinstance(it, list) else it for it in arguments]
@@ -40,8 +39,9 @@ def call(name: str, arguments: list[Any]) -> int | str | None:
 def load_module(path: str) -> None:
     import tvm
 
-    tvm.runtime.load_module(path)
+    load = tvm.runtime.load_module if hasattr(tvm, "runtime") else tvm.module.load  # up to 0.6
+    load(path)
 
 
-def load_library(path: str) -> None:
+def open_library(path: str) -> None:
     ctypes.CDLL(path)

@@ -1,0 +1,61 @@
+"""Progress and password prompts. Neither appears unless there is a terminal."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from tvm_doctor.device.access import Watcher
+from tvm_doctor.model.text import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_QUIET_SECONDS = 0.3
+"""Most probes are over by then, and do not pay for importing the bar."""
+
+
+class TerminalWatcher(Watcher):
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._due = time.monotonic() + _QUIET_SECONDS
+
+    def step(self, title: str) -> None:
+        self._show(title, 0, None)
+
+    def progress(self, done: int, total: int) -> None:
+        if done == total:
+            self.close()
+        elif time.monotonic() > self._due:
+            self._show(f"Probing: {done} of {total}", done, total)
+
+    def _show(self, title: str, done: int, total: int | None) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._bar and (self._bar.tasks[0].total is None) != (total is None):
+            self.close()
+        if not self._bar:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            columns = (BarColumn(20), TextColumn("{task.description}", markup=False))
+            self._bar = Progress(*columns, console=Console(stderr=True), transient=True)
+            self._bar.add_task("", total=total)
+            self._bar.start()
+        task = self._bar.task_ids[0]
+        self._bar.update(task, description=printable(title), completed=done, total=total)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+    def ask_secret(self, prompt: str) -> str | None:
+        if not sys.stdin or not sys.stdin.isatty():
+            return None
+        from getpass import getpass
+
+        self.close()
+        try:
+            return getpass(printable(prompt))
+        except (EOFError, UnicodeError):
+            return None

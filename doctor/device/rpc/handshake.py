@@ -1,0 +1,73 @@
+"""Get a TVM server to take us as its client, or leave its queue without harming it."""
+
+import contextlib
+import struct
+import time
+from collections.abc import Iterator
+
+from tvm_doctor.device import crew
+from tvm_doctor.device.channel import Channel, Dial, Unreachable
+from tvm_doctor.device.rpc import wire
+
+LATE_SECONDS = 0.25
+
+
+@contextlib.contextmanager
+def accepted(
+    dial: Dial, host: str, port: int, key: str, timeout: float, session_seconds: int
+) -> Iterator[Channel]:
+    """A channel on which the server has said yes. The caller must hang it up."""
+    start = time.monotonic()
+    channel = Channel(dial(host, port, timeout), timeout)
+    round_trip = min(time.monotonic() - start, timeout)
+    with contextlib.closing(channel), crew.holding():
+        answer = b""
+        try:
+            channel.send(wire.greeting(key, session_seconds))
+            answer = channel.read(4)
+        except (TimeoutError, EOFError, crew.Interrupted) as error:
+            # An answer may be on its way, and then a reset does harm.
+            channel.allow(LATE_SECONDS + 2 * round_trip, interruptible=False)
+            with contextlib.suppress(TimeoutError, EOFError):
+                answer = channel.read(4)
+            if not answer:
+                channel.reset()
+                crew.stop_if_told()
+                raise _unanswered(channel, error, timeout) from error
+        if (code := struct.unpack("<i", answer)[0]) == wire.MAGIC:
+            yield channel
+        elif code == wire.KEY_MISMATCH:
+            raise Unreachable("wrong-key", "it answered the handshake with a key mismatch")
+        elif code == wire.KEY_IN_USE:
+            raise Unreachable("silent", "it is a proxy, where another client waits for this key")
+        else:
+            raise _stranger(answer + channel.unread)
+
+
+def knock(dial: Dial, host: str, port: int, timeout: float) -> None:
+    """Wait until the server is free, where a reset cannot reach it: through a gateway.
+
+    A server hangs up on a wrong first word without writing, so leaving with one queued is safe.
+    """
+    with contextlib.closing(Channel(dial(host, port, timeout), timeout)) as channel:
+        try:
+            channel.send(b"\r\n\r\n")
+            channel.read(1)
+        except TimeoutError as error:
+            raise _unanswered(channel, error, timeout) from error
+        except EOFError:
+            pass
+
+
+def _unanswered(channel: Channel, error: BaseException, timeout: float) -> Unreachable:
+    if channel.unread:
+        return _stranger(channel.unread)
+    if isinstance(error, EOFError):
+        return Unreachable("closed", "it closed the connection unanswered")
+    return Unreachable("silent", f"it took the connection but gave no answer within {timeout:g} s")
+
+
+def _stranger(answer: bytes) -> Unreachable:
+    # Cut before any echo of our greeting, which holds the key.
+    line = answer.split(b"\r\n")[0].split(b"client:")[0]
+    return Unreachable("not-tvm", f"it answered the handshake with {repr(line)[1:]}")

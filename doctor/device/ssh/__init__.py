@@ -1,0 +1,1 @@
+"""Devices and gateways that are reached over SSH."""
