@@ -40,10 +40,10 @@ def _cannot_link(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Probl
         return
     if re.search(r"Loader (for|of) ", error):
         yield Problem(
-            summary=f"Only TVM's Python package and RPC server link a .{artifact.suffix}, and "
-            "the device has the runtime library alone.",
+            summary=f"The device's TVM cannot link a .{artifact.suffix}: a runtime library alone "
+            "does not, nor does a phone app.",
             evidence=(f"loading a small .{artifact.suffix} on the device failed: {error}",),
-            predicted_error=error,
+            predicted_error=None if device.route == "rpc" else error,  # the Android app loses it
             fix=steps("Link here, with a cross compiler:", linked_export_code(artifact, device)),
         )
         return

@@ -3,6 +3,7 @@
 import io
 import itertools
 import random
+from unittest.mock import ANY
 
 import pytest
 
@@ -29,6 +30,7 @@ RECORDED = {
         "armv7l-linux-androideabi",
         "Error caught from RPC call",
     ),
+    "0.14-java": ("0.14", X86, ANY),
     "0.20-python": ("0.20", X86, None),
     "0.21-cpp": ("0.21", X86, None),
 }
@@ -65,6 +67,13 @@ def test_an_android_board_with_no_compiler():
     assert facts == ["arm", "android", "bionic", "soft", None]
     assert device["board"]["name"] == "android-armv7"
     assert "ndk.create_shared" in device["recipes"]["cpu"]["export"][-1]
+
+
+def test_the_android_apps_server_is_not_asked_to_load_through_java():
+    """A load that fails there seems to work, and breaks the session. The replay has no answer."""
+    (device,) = probed("0.14-java")["devices"]
+    assert "Loader for" in device["tar_error"]
+    assert '"tvm.rpc.server.load_module ' not in (FOLDER / "0.14-java.json").read_text()
 
 
 def test_the_lines_for_an_old_server_are_in_its_syntax():

@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Iterator
 
+from tvm_doctor.device.access import Watcher
 from tvm_doctor.device.address import parse_address
 from tvm_doctor.device.channel import Stream, Unreachable
 from tvm_doctor.device.fleet import Fleet
@@ -36,7 +37,7 @@ def door_to(device: DeviceFacts, fleet: Fleet) -> Iterator[Door | None]:
     if device.route != "rpc":
         yield None
         return
-    ((door, far),) = fleet.at_once([reach])
+    ((door, far),) = fleet.at_once([reach], Watcher())
     if far is None:
         yield door
         return

@@ -1,10 +1,11 @@
 """The devices of one command: get the facts of all at once, whichever way each is reached."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from tvm_doctor.device.access import Access
+from tvm_doctor.device.access import Access, Watcher
 from tvm_doctor.device.address import Address
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.profile import load_profile
@@ -34,13 +35,13 @@ class Fleet:
         if self._logins:
             self._logins.close()
 
-    def at_once(self, jobs: Sequence[Callable[["Logins"], T]]) -> list[T]:
+    def at_once(self, jobs: Sequence[Callable[["Logins"], T]], watcher: Watcher) -> list[T]:
         """Do jobs that talk to devices. Ctrl-C ends their sessions in order."""
         from tvm_doctor.device.crew import Crew
         from tvm_doctor.device.ssh.logins import Logins
 
         self._logins = self._logins or Logins()
-        return Crew(self.access.watcher).run([partial(job, self._logins) for job in jobs])
+        return Crew(watcher).run([partial(job, self._logins) for job in jobs])
 
     def examine(self, addresses: Sequence[Address], needs: Needs) -> list[DeviceFacts | Outage]:
         """In the order given. A tracker stands for each of its devices."""
@@ -52,9 +53,22 @@ class Fleet:
                 raise UsageError(f"{len(live)} live devices were given; the limit is {MAX_LIVE}")
             from tvm_doctor.device.live import examine_live
 
+            _allow_open_files(4 * MAX_LIVE)
             jobs = [partial(examine_live, it, self.access, needs) for it in live]
-            found |= zip(live, self.at_once(jobs), strict=True)
+            found |= zip(live, self.at_once(jobs, self.access.watcher), strict=True)
         return [device for address in addresses for device in found[address]]
+
+
+def _allow_open_files(count: int) -> None:
+    """macOS starts a process with room for 256."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard)
+            )
 
 
 def _stored(address: Address) -> DeviceFacts:

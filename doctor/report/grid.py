@@ -28,7 +28,8 @@ def show_grid(terminal: Terminal, report: Report) -> None:
         statuses[finding.artifact, finding.device].add(finding.status)
 
     def verdicts(address: str) -> tuple[str, ...]:
-        return tuple(worst(statuses[row, address] | statuses[None, address]) for row in rows)
+        everywhere = statuses[None, address] | statuses[None, None]
+        return tuple(worst(statuses[row, address] | everywhere) for row in rows)
 
     columns: dict[tuple[int, str, tuple[str, ...]], list[str]] = defaultdict(list)
     for kind, group in enumerate(identical(report.devices)):

@@ -96,3 +96,15 @@ class Caller:
     def device_attributes(self, queries: Sequence[tuple[int, int, int]]) -> list[Answer]:
         requests = [self._dialect.get_attribute(*query) for query in queries]
         return self._exchange(requests, NATIVE_SECONDS)
+
+    def load_module(self, path: str) -> Answer:
+        """With the runtime's own loader, which links nothing."""
+        loaders: dict[str, tuple[str | int | Device, ...]] = {
+            "ffi.ModuleLoadFromFile": (path,),
+            "runtime.ModuleLoadFromFile": (path, ""),  # up to TVM 0.21
+            "module._LoadFromFile": (path, ""),  # up to 0.6
+        }
+        for name, present in self.registered(list(loaders)).items():
+            if present:
+                return self.call(name, *loaders[name])
+        return Raised("the runtime cannot load files")

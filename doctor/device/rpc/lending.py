@@ -12,7 +12,8 @@ from tvm_doctor.device.rpc.session import connect
 from tvm_doctor.device.rpc.tracker import Grant, Server, Summary, open_tracker
 
 _RETURN_SECONDS = 0.5
-"""A server that has just had a session takes a moment to report back."""
+"""A server that has just had a session takes a moment to report back. The Android app is not even
+listed until then."""
 
 
 def borrow_all(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant], list[Server]]:
@@ -21,11 +22,13 @@ def borrow_all(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant
         deadline = time.monotonic() + _RETURN_SECONDS
         while True:
             summary = tracker.summary()
-            free = {queue: summary.free(queue) for queue in _queues(summary, address.name)}
+            queues = [address.name] if address.name else summary.queues
+            free = {queue: summary.free(queue) for queue in queues}
             servers = [server for server in summary.servers if server.queue in free]
-            if sum(free.values()) >= len(servers) or time.monotonic() > deadline:
+            if sum(free.values()) >= max(1, len(servers)) or time.monotonic() > deadline:
                 break
             time.sleep(crew.POLL_SECONDS)
+        _require(summary, address.name)
         grants = tracker.take([queue for queue, count in free.items() for _ in range(count)])
     busy = sorted(servers, key=astuple)
     unlisted = []
@@ -48,7 +51,8 @@ def borrow(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant], l
         deadline, passed = time.monotonic() + timeout, set()
         while time.monotonic() < deadline:
             summary = tracker.summary()
-            _queues(summary, wanted.queue)
+            if wanted.queue not in summary.queue_info:
+                break
             if not summary.free(wanted.queue):
                 time.sleep(crew.POLL_SECONDS)
                 continue
@@ -66,15 +70,16 @@ def borrow(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant], l
             else:
                 time.sleep(crew.POLL_SECONDS)
             passed.add(server)
+    _require(summary, wanted.queue)
     if wanted not in summary.servers:
         detail = f"it has no server at {endpoint(wanted.host, wanted.port)} under that key"
         raise Unreachable("no-servers", detail)
     return [], [wanted]
 
 
-def _queues(summary: Summary, key: str) -> list[str]:
+def _require(summary: Summary, key: str) -> None:
     if key in summary.queues or (not key and summary.queues):
-        return [key] if key else summary.queues
+        return
     if key in summary.queue_info or not summary.queues:
         under = f" under the key {key}" if key else ""
         raise Unreachable("no-servers", f"it has no server{under}", queues=tuple(summary.queues))

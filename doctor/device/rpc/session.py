@@ -13,7 +13,9 @@ from tvm_doctor.device.transport import Raised
 from tvm_doctor.model.releases import Releases
 
 _SERVER = "tvm.rpc.server."
-_FILE_FUNCTIONS = [_SERVER + name for name in ("upload", "download", "remove", "load_module")]
+_FILE_FUNCTIONS = [
+    _SERVER + name for name in ("upload", "download", "remove", "load_module", "workpath")
+]
 
 
 @contextlib.contextmanager
@@ -35,6 +37,7 @@ class RpcSession(Caller):
     def __init__(self, channel: Channel, timeout: float, key: str) -> None:
         super().__init__(channel, timeout, key)
         self._files: list[str] = []
+        self._is_app: bool | None = None
 
     def open(self) -> None:
         # Not to be interrupted: until the dialect is known, there is no way to say goodbye.
@@ -70,7 +73,11 @@ class RpcSession(Caller):
 
     def download(self, path: str) -> bytes | None:
         data = self._call(_SERVER + "download", path)
-        return data if isinstance(data, bytes) else None
+        if not isinstance(data, bytes):
+            return None
+        if path.startswith("/"):
+            self._is_app = False
+        return data
 
     def upload(self, name: str, data: bytes) -> None:
         if handle := self._handles[_SERVER + "upload"]:
@@ -83,5 +90,18 @@ class RpcSession(Caller):
         self._files += [f"{name}.so", f"{name}.out", f"{name}.so.out"]
         self._files += [f"/proc/self/cwd/rpc/tmp/{name}.c"] if name.endswith(".tar") else []
         self.upload(name, data)
-        answer = self._call(_SERVER + "load_module", name, extra_seconds=NATIVE_SECONDS)
+        if path := self._path_in_app(name):
+            # The Android app's `load_module` only calls this, but in Java, where an error is lost
+            # and breaks the server.
+            answer = self.load_module(path)
+        else:
+            answer = self._call(_SERVER + "load_module", name, extra_seconds=NATIVE_SECONDS)
         return answer if isinstance(answer, Raised) else None
+
+    def _path_in_app(self, name: str) -> str | None:
+        """The phone apps put their folder before any path, even an absolute one."""
+        if self._is_app is None:
+            path = self._call(_SERVER + "workpath", "/x")
+            self._is_app = isinstance(path, str) and path.endswith("//x")
+        path = self._call(_SERVER + "workpath", name) if self._is_app else None
+        return path if isinstance(path, str) else None

@@ -14,15 +14,15 @@ from tvm_doctor.device.channel import Channel
 from tvm_doctor.device.native import ANDROID, NATIVE_SECONDS, PREBUILT, shipped
 from tvm_doctor.device.rpc.caller import Caller
 from tvm_doctor.device.ssh.shell import Shell, start_sh
-from tvm_doctor.device.transport import SESSION_PATIENCE, Answer, Device, Raised
+from tvm_doctor.device.transport import SESSION_PATIENCE, Answer
 from tvm_doctor.model.platforms import BACKENDS
 
 ENVIRONMENT = "environment"
 """The file in the scratch folder that sets the variables of the user's login shell."""
 
 _READY, _FAILED = b"tvm-doctor ready ", b"tvm-doctor failed "
-# The program that the agent takes over must be dynamically linked, which a shell need not be. If the
-# agent does not load, each of these ends at once. Before 2.34, glibc has dlopen in libdl.
+# The program that the agent takes over must be dynamically linked, which a shell need not be. If
+# the agent does not load, each of these ends at once. Before 2.34, glibc has dlopen in libdl.
 _PRELOAD = """
 exec 2>/dev/null
 for program in "$(command -v sh)" /usr/bin/env /usr/bin/getconf; do
@@ -130,14 +130,3 @@ class NativeAgent(Caller):
 
     def open_library(self, path: str) -> Answer:
         return self._exchange([self._dialect.call(0, path)], NATIVE_SECONDS)[0]
-
-    def load_module(self, path: str) -> Answer:
-        loaders: dict[str, tuple[str | int | Device, ...]] = {
-            "ffi.ModuleLoadFromFile": (path,),
-            "runtime.ModuleLoadFromFile": (path, ""),  # up to TVM 0.21
-            "module._LoadFromFile": (path, ""),  # up to 0.6
-        }
-        for name, present in self.registered(list(loaders)).items():
-            if present:
-                return self.call(name, *loaders[name])
-        return Raised("the runtime cannot load files")

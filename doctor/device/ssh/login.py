@@ -81,7 +81,10 @@ def _check_host_key(transport: paramiko.Transport, settings: Settings, timeout: 
         transport.start_client(timeout=timeout * SESSION_PATIENCE)
         offered = transport.get_remote_server_key()
     except (*SSH_ERRORS, ValueError, IndexError) as error:
-        raise Unreachable("not-ssh", str(error)[:200] or "it closed the connection") from error
+        detail = str(error)[:200] or "it closed the connection"
+        if transport.is_active():
+            detail = f"it did not finish SSH's handshake within {timeout * SESSION_PATIENCE:g} s"
+        raise Unreachable("not-ssh", detail) from error
 
     def is_offered(key: KnownKey) -> bool:
         return key.base64 == offered.get_base64()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import threading
 from collections.abc import Iterator
 
 import paramiko
@@ -35,7 +36,11 @@ def start_sh(transport: paramiko.Transport, timeout: float) -> Channel:
     try:
         session = transport.open_session(timeout=timeout * SESSION_PATIENCE)
         session.set_combine_stderr(True)  # or what is never read would fill the window
+        limit = threading.Timer(timeout * SESSION_PATIENCE, session.close)  # the next call has none
+        limit.daemon = True
+        limit.start()
         session.exec_command("exec sh")
+        limit.cancel()
     except SSH_ERRORS as error:
         raise Unreachable("no-shell", f"it does not let us run a command: {error}") from error
     return Channel(session, timeout)
