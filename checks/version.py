@@ -35,7 +35,10 @@ SKEW = Fault(
     },
     consequence_of=("artifact-damaged", "wrong-binary-format"),
 )
+_BLOB_RENAMED = (0, 21)
+"""Across this release, a runtime does not find a file's imported modules."""
 _RENAMED = (0, 22)
+"""Across this one, it does not find its functions either."""
 
 
 def _problem(
@@ -67,14 +70,14 @@ def _symbols(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:
         return
     summary = f"TVM {built_by} built the file, but the device runs TVM {runtime}."
     evidence = f"{artifact.name}: has the symbols of TVM {built_by}"
-    if built_by.before(_RENAMED) != runtime.before(_RENAMED):
-        # The runtime finds neither the functions nor the imported modules.
+    no_blob = built_by.before(_BLOB_RENAMED) != runtime.before(_BLOB_RENAMED) and artifact.modules
+    no_executor = no_blob and any(module.type in EXECUTORS for module in artifact.modules)
+    if no_executor or built_by.before(_RENAMED) != runtime.before(_RENAMED):
         yield _problem(summary, evidence, NO_FUNCTION, Stage.FIND, device)
     else:
         summary += " It loads, and then a call crashes with SIGSEGV."
-        yield _problem(
-            summary, evidence, crash_says(device, SKEW.errors["crash"]), Stage.CALL, device
-        )
+        stage = Stage.FIND if no_blob else Stage.CALL  # no module is loaded, so none can fail to
+        yield _problem(summary, evidence, crash_says(device, SKEW.errors["crash"]), stage, device)
 
 
 def _imports(artifact: ArtifactFacts, device: DeviceFacts) -> Iterator[Problem]:

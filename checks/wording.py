@@ -60,7 +60,8 @@ def device_identity(device: DeviceFacts) -> tuple[str, ...]:
         evidence.append(f"gcc -v on the device: Target: {triple}")
     process = maybe(device.triple) or maybe(device.cpu) or maybe(device.os)
     if process != triple:
-        evidence.append(f"the device's TVM process is {process}")
+        subject = "the preset" if device.route == "board" else "the device's TVM process"
+        evidence.append(f"{subject} is {process}")
     return tuple(evidence)
 
 

@@ -13,6 +13,7 @@ from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import FactMissing, NotReported
 from tvm_doctor.model.fault import Check, Fault, NotApplicable, Problem, Stage
 from tvm_doctor.model.host import HostFacts
+from tvm_doctor.model.lost_errors import as_the_client_sees
 from tvm_doctor.model.outage import Outage
 from tvm_doctor.model.report import Finding, Passed, Report
 from tvm_doctor.model.run import RunFacts
@@ -54,6 +55,8 @@ def _judge(
             try:
                 for stage, finding in _run(check, facts):
                     placed = msgspec.structs.replace(finding, artifact=artifact, device=device)
+                    if subject == "artifact" and "device" in facts and facts["device"].loses_errors:
+                        placed = as_the_client_sees(placed, stage, facts["artifact"])
                     found.append((stage, check, placed))
                 if len(found) == before:
                     passed.append(check.fault)

@@ -43,6 +43,7 @@ def test_install_without_tvm(repository, source, x86, tmp_path):
     path = build(tmp_path / "net.tar", "aarch64")
     assert installed("artifact", path).returncode == 0
     assert "fail[cpu-arch-mismatch]" in installed("check", path, "--device", x86.address).stdout
+    assert installed("check", path, "--device", "board:rk3588").returncode == 0
     (device,) = json.loads(installed("remote", "local", "--format", "json").stdout)["devices"]
     assert device["libc"] == "glibc" and "No module named 'tvm'" in device["backends"]["unknown"]
     for arguments in (["demo"], ["run", "--device", x86.address]):

@@ -7,6 +7,7 @@ from unittest.mock import ANY
 
 import pytest
 
+from fixtures import blobs
 from fixtures.artifacts import build
 from fixtures.cache import script
 from fixtures.recordings import DIALECTS, FOLDER, replay
@@ -90,6 +91,27 @@ def test_todays_tvm_and_an_old_server(tmp_path):
     assert (
         "TVM 0.27.0.post1 cannot talk to a server of TVM 0.20" in result["findings"][0]["summary"]
     )
+
+
+def test_predictions_for_old_servers(tmp_path):
+    """As their real servers answered when these files were deployed."""
+
+    def first(name, path):
+        with replay(name) as (address, _):
+            findings = check(path, address)["findings"]
+        return next(it for it in findings if it["artifact"] and it["status"] == "fail")
+
+    opencl = blobs.old_payloads(0)[-1:]
+    oldest = first("0.6-python", blobs.library(tmp_path / "a.so", "0.6", opencl))
+    assert (
+        oldest["predicted_error"] == "Loader of opencl(module.loadbinary_opencl) is not presented"
+    )
+    path = blobs.library(tmp_path / "b.so", "0.20", opencl)
+    lost = first("0.20-python", path)
+    assert lost["predicted_error"] == "Error caught from RPC call"
+    assert "{opencl} but a loader of that name" in lost["evidence"][-1]
+    assert "using opencl but a loader" in first("0.7-cpp", path)["predicted_error"]
+    assert first("0.21-cpp", path)["id"] == "artifact-runtime-version-skew"  # it sees no module
 
 
 def test_an_old_tvm_and_todays_server(x86, tmp_path):

@@ -41,6 +41,7 @@ def probe(transport: Transport, needs: Needs, passive: bool) -> dict[str, Any]:
     facts["gpus"] = gpus.runtime_gpus(transport, facts["backends"], facts["drivers"], tvm)
     if not passive:
         facts["archive_errors"] = toolchain.archive_errors(transport, needs.archive_kinds, tvm)
+        facts["loses_errors"] = toolchain.loses_errors(transport, tvm)
     facts["cuda_source_error"] = _cuda_source_error(transport, facts, needs, passive)
     return facts
 

@@ -9,6 +9,7 @@ from tvm_doctor.device.scratch import scratch_name, source_tar
 from tvm_doctor.device.transport import Answer, Raised, Transport
 from tvm_doctor.model.device import CUDA_COMPILE_HOOK
 from tvm_doctor.model.fact import FactMissing, Unknown
+from tvm_doctor.model.lost_errors import AFFECTED, NO_MESSAGE
 from tvm_doctor.model.releases import Releases
 
 _CUDA_SOURCE = 'extern "C" __global__ void tvm_doctor_kernel() {}\n'
@@ -52,6 +53,13 @@ def archive_errors(
         data = source_tar(name, f"{source}int tvm_doctor;\n".encode(), _TAR_MODES[kind])
         errors[kind] = _message(transport.load(name, data))
     return errors
+
+
+def loses_errors(transport: Transport, tvm: Releases) -> bool:
+    """A file with a suffix that no loader takes is sure to fail."""
+    if not tvm.overlaps(AFFECTED):
+        return False
+    return _message(transport.load(scratch_name(".none"), b"\n")) == NO_MESSAGE
 
 
 def cuda_source_error(transport: Transport) -> str | None:

@@ -7,6 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from tvm_doctor.device.scratch import SCRATCH_PREFIX
+from tvm_doctor.model.lost_errors import NO_MESSAGE
 from tvm_doctor.model.releases import Releases
 
 SESSION_PATIENCE = 4
@@ -27,8 +28,6 @@ _PREAMBLE = re.compile(
     r"|(TVMError: )?\[[0-9:]{8}\] \S+:[0-9]+: )",
     re.MULTILINE,
 )
-_NO_MESSAGE = "Error caught from RPC call"
-"""All that a client sees of an error in a Python server of TVM 0.14 to 0.20."""
 
 
 class Raised(Struct, frozen=True):
@@ -42,7 +41,7 @@ class Raised(Struct, frozen=True):
         lines = [it for it in _PREAMBLE.sub("", self.message).splitlines() if it[:1].strip()]
         cause = next((it for it in lines if not it.startswith(_WRAPPERS + _WRAPPERS_OF_0_8)), "")
         stable = re.split(rf"{SCRATCH_PREFIX}[\w.]+:? *", cause)[-1].strip()
-        return stable[:200] or cause[:200] or _NO_MESSAGE
+        return stable[:200] or cause[:200] or NO_MESSAGE
 
 
 class Device(Struct, frozen=True):

@@ -151,6 +151,8 @@ class DeviceFacts(Struct, frozen=True, kw_only=True):
     """The same for compiling a small CUDA kernel."""
 
     tvm_version: ReleasesText | Unknown = NOT_RECORDED
+    loses_errors: bool = False
+    """The RPC server gives its client no message when a file fails to load."""
     runtime_library: str | Unknown = NOT_RECORDED
     build_config: str | None = None
     """The `config.cmake` in the folder where the runtime was built, if it is still there."""

@@ -80,7 +80,7 @@ def show_device(terminal: Terminal, device: DeviceFacts) -> None:
     for index, hint in enumerate(tuning_hints(device)):
         terminal.field("" if index else "tuning", hint)
     if device.route == "board" and device.tvm_version == NOT_IN_PRESET:
-        terminal.field("unknown", "what is installed on the board, and how its TVM was built")
+        terminal.field("installed", "not checked: its TVM, how that was built, and its libraries")
 
 
 def _show_gpus(terminal: Terminal, device: DeviceFacts) -> None:

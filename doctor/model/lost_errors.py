@@ -1,0 +1,23 @@
+"""The Python servers of TVM 0.14 to 0.20 lose the message of any error in loading a file."""
+
+from msgspec.structs import replace
+
+from tvm_doctor.model.artifact import ArtifactFacts
+from tvm_doctor.model.fault import Stage
+from tvm_doctor.model.releases import Releases
+from tvm_doctor.model.report import Finding
+
+AFFECTED = Releases((0, 14), (0, 20))
+NO_MESSAGE = "Error caught from RPC call"
+"""All that their clients see."""
+
+_STAGES = list(Stage)
+_LOADING = _STAGES[_STAGES.index(Stage.OPEN) : _STAGES.index(Stage.LOAD) + 1]
+_NOT_THE_SERVERS = (None, NO_MESSAGE, "code=kShutdown", "Module has no function")
+
+
+def as_the_client_sees(finding: Finding, stage: Stage, artifact: ArtifactFacts) -> Finding:
+    if stage not in _LOADING or artifact.weights or finding.predicted_error in _NOT_THE_SERVERS:
+        return finding
+    lost = f"this server loses the error's message, which is: {finding.predicted_error}"
+    return replace(finding, predicted_error=NO_MESSAGE, evidence=(*finding.evidence, lost))
