@@ -7,12 +7,11 @@ from tvm_doctor.device.hardware import hardware_facts
 from tvm_doctor.device.native import Records, run_native_probe
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.runtime import runtime_facts
-from tvm_doctor.device.system import fetch_binary, system_facts
+from tvm_doctor.device.system import system_facts
 from tvm_doctor.device.transport import Transport
 from tvm_doctor.model.fact import FactMissing, Unknown
 from tvm_doctor.model.releases import Releases
 
-_PROGRAMS = ("/bin/sh", "/system/bin/sh", "/proc/self/exe")
 _PASSIVE = "--passive forbids running code on the device"
 
 
@@ -24,9 +23,7 @@ def probe(transport: Transport, needs: Needs, passive: bool) -> dict[str, Any]:
         facts = dict.fromkeys(("tar_error", "object_error"), Unknown(_PASSIVE))
     else:
         # Before the runtime opens a GPU: a process forked after that could not ask the driver.
-        programs = (fetch_binary(transport, path) for path in _PROGRAMS)
-        shell = next(filter(None, programs), None)
-        records = run_native_probe(transport, shell, loader.questions(needs))
+        records = run_native_probe(transport, loader.questions(needs))
         facts = toolchain.link_facts(transport)
     facts |= system_facts(transport, records)
     facts |= toolchain.compiler_facts(records) | hardware_facts(records)

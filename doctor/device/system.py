@@ -9,7 +9,6 @@ from tvm_doctor.artifact.reader import read_stream
 from tvm_doctor.device.cpu import cpu_features, cpu_model
 from tvm_doctor.device.native import Records
 from tvm_doctor.device.transport import Transport
-from tvm_doctor.model.binary import Binary
 from tvm_doctor.model.fact import FactMissing, Unknown
 from tvm_doctor.model.target import triple_of
 
@@ -29,12 +28,6 @@ _CPU_BY_TRIPLE = {
     "i.86": "i386",
     "riscv64": "riscv64",
 }
-
-
-def fetch_binary(transport: Transport, path: str) -> Binary | None:
-    data = transport.download(path)
-    binaries = read_stream(io.BytesIO(data or b""), path, Contents(names_only=True)).binaries
-    return binaries[0] if binaries else None
 
 
 def system_facts(transport: Transport, records: Records) -> dict[str, Any]:
@@ -92,7 +85,8 @@ def _from_probe(records: Records) -> dict[str, Any]:
 
 def _from_executable(transport: Transport) -> dict[str, Any]:
     """Exact, but the server's executable can be megabytes, so the probe comes first."""
-    binary = fetch_binary(transport, "/proc/self/exe")
+    program = io.BytesIO(transport.download("/proc/self/exe") or b"")
+    binary = next(iter(read_stream(program, "exe", Contents(names_only=True)).binaries), None)
     if binary is None or binary.format != "elf":
         return {}
     libc = _first_match(_LIBC_BY_PATH, binary.interpreter or "")

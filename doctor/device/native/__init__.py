@@ -4,9 +4,9 @@ import os
 import time
 from collections.abc import Iterator
 
+from tvm_doctor.artifact.magic import HEAD_SIZE, recognise
 from tvm_doctor.device.scratch import scratch_name, source_tar
 from tvm_doctor.device.transport import Raised, Transport
-from tvm_doctor.model.binary import Binary
 from tvm_doctor.model.fact import FactMissing, Unknown
 
 NATIVE_SECONDS = 10
@@ -16,7 +16,9 @@ PREBUILT = ("aarch64", "arm-hard", "x86_64", "arm-soft", "riscv64-double", "i386
 ANDROID = ("android-aarch64", "android-arm", "android-x86_64")
 """Android's loader binds a library only to the libc that it names."""
 _MAX_FIELDS = 1 << 20
-_FAMILIES = ({"aarch64", "arm"}, {"x86_64", "i386"})
+_PROGRAMS = ("/bin/sh", "/system/bin/sh", "/proc/self/exe")
+_TELLING = (slice(18, 20), slice(4, 5), slice(36, 40))
+"""In an ELF header: the machine, the word size, and in a 32-bit one the flags of the float ABI."""
 
 
 class Records:
@@ -60,8 +62,7 @@ class Records:
         return Unknown(f"the {question} probe crashed, or took over {NATIVE_SECONDS} s")
 
 
-def run_native_probe(transport: Transport, shell: Binary | None, questions: bytes) -> Records:
-    """`shell` is the device's /bin/sh, which hints at what its processes can load."""
+def run_native_probe(transport: Transport, questions: bytes) -> Records:
     failure = "no probe fits the device"
 
     def load(name: str, library: str, data: bytes) -> Raised | None:
@@ -69,7 +70,7 @@ def run_native_probe(transport: Transport, shell: Binary | None, questions: byte
             transport.upload(f"{library}.in", questions)
         return transport.load(name, data)
 
-    for build in _candidates(shell):
+    for build in _candidates(transport):
         name = scratch_name(".so")
         if (error := load(name, name, shipped(f"probe-{build}.so"))) is None:
             return _collect(transport, name)
@@ -99,23 +100,21 @@ def shipped(name: str) -> bytes:
         return file.read()
 
 
-def _candidates(shell: Binary | None) -> list[str]:
-    """The prebuilt probes to try, the likeliest first. The process need not be like the shell."""
-    if shell is None:  # the phone apps cannot download it
+def _candidates(transport: Transport) -> list[str]:
+    """The prebuilt probes to try, the likeliest first. A program of the device's is the hint, though
+    the process need not be like it. Comparing headers spares importing the ELF reader."""
+    heads = ((transport.download(path) or b"")[:HEAD_SIZE] for path in _PROGRAMS)
+    head = next(filter(recognise, heads), None)
+    if head is None:  # the phone apps cannot download one
         return [*ANDROID, *PREBUILT]
-    if shell.format != "elf":
+    if recognise(head) != "elf":
         return []
-    if "musl" in (shell.interpreter or ""):  # its loader does not check what a file is built for
-        return [
-            build for build in PREBUILT if build in (shell.cpu, f"{shell.cpu}-{shell.float_abi}")
-        ]
-    family = next((cpus for cpus in _FAMILIES if shell.cpu in cpus), {shell.cpu})
+    android = b"/system/bin/linker" in head
 
-    android = shell.os == "android" or (shell.interpreter or "").startswith("/system/")
+    def differences(build: str) -> list[bool]:
+        ours = shipped(f"probe-{build}.so")
+        return [(build in ANDROID) != android, *(ours[part] != head[part] for part in _TELLING)]
 
-    def distance(build: str) -> tuple[bool, ...]:
-        cpu, _, float_abi = build.removeprefix("android-").partition("-")
-        other_abi = (float_abi or None) != shell.float_abi
-        return (build in ANDROID) != android, cpu not in family, cpu != shell.cpu, other_abi
-
-    return sorted((*PREBUILT, *ANDROID), key=distance)
+    if b"/ld-musl-" in head:  # its loader does not check what a file is built for
+        return [build for build in PREBUILT if not any(differences(build))]
+    return sorted((*PREBUILT, *ANDROID), key=differences)
