@@ -157,6 +157,15 @@ def test_a_tracker_that_misbehaves(replies):
     assert faults(result) == ["rpc-unreachable"] and not MATCH_KEY.search(json.dumps(result))
 
 
+def test_a_device_that_someone_took_first_is_no_pass():
+    def handle(connection):
+        connection.sendall(connection.recv(4, socket.MSG_WAITALL) + ONE_FREE + message(0))
+        read_to_end(connection)
+
+    with serve(handle) as address:
+        assert report("remote", f"tracker://{address}/pi")["verdict"] == "unknown"
+
+
 def test_the_grid_groups_what_is_alike(tmp_path):
     saved, closed = PROFILES / "version-1.json", f"127.0.0.1:{boards.free_port()}"
     for name in ("a", "b", "c"):

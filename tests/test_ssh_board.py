@@ -80,6 +80,14 @@ def test_only_a_posix_shell_and_a_runtime_library(trusted, tmp_path):
         assert finding["id"] == "device-toolchain-missing" and "library alone" in finding["summary"]
 
 
+def test_a_broken_python_package_is_not_passed_over(trusted):
+    sshd = trusted()
+    (sshd.home / "tvm.py").write_text("import numpy_that_is_gone")
+    sshd.bashrc(f"{WITH_TVM} PYTHONPATH={sshd.home} TVM_LIBRARY_PATH={RUNTIME.parent}")
+    assert "numpy_that_is_gone" in facts(sshd.url)["backends"]["unknown"]
+    assert facts(sshd.url, "--runtime", RUNTIME.parent)["backends"] == ["cpu"]
+
+
 def test_a_board_with_no_tvm(trusted, tmp_path):
     sshd = trusted()
     device = facts(sshd.url)

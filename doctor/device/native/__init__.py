@@ -101,8 +101,8 @@ def shipped(name: str) -> bytes:
 
 
 def _candidates(transport: Transport) -> list[str]:
-    """The prebuilt probes to try, the likeliest first. A program of the device's is the hint, though
-    the process need not be like it. Comparing headers spares importing the ELF reader."""
+    """The prebuilt probes to try, the likeliest first. A program of the device's is the hint,
+    though the process need not be like it. Comparing headers spares importing the ELF reader."""
     heads = ((transport.download(path) or b"")[:HEAD_SIZE] for path in _PROGRAMS)
     head = next(filter(recognise, heads), None)
     if head is None:  # the phone apps cannot download one

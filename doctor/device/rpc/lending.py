@@ -9,7 +9,7 @@ from tvm_doctor.device import crew
 from tvm_doctor.device.address import Address, endpoint
 from tvm_doctor.device.channel import Dial, Unreachable
 from tvm_doctor.device.rpc.session import connect
-from tvm_doctor.device.rpc.tracker import Grant, Server, Summary, open_tracker
+from tvm_doctor.device.rpc.tracker import MAX_DEVICES, Grant, Server, Summary, open_tracker
 
 _RETURN_SECONDS = 0.5
 """A server that has just had a session takes a moment to report back. The Android app is not even
@@ -40,6 +40,8 @@ def borrow_all(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant
     for server in unlisted:  # an old tracker lists the address that a server calls it from
         if twins := [it for it in busy if it.queue == server.queue]:
             busy.remove(next((it for it in twins if it.host == server.host), twins[0]))
+    if not (grants or busy):
+        raise Unreachable("taken", "the tracker has lent it to someone else")
     return sorted(grants, key=lambda grant: astuple(grant.server)), busy
 
 
@@ -48,8 +50,9 @@ def borrow(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant], l
     assert address.server
     wanted = Server(address.name, *address.server)
     with open_tracker(dial, address.host, address.port, timeout) as tracker:
-        deadline, passed = time.monotonic() + timeout, set()
-        while time.monotonic() < deadline:
+        deadline = time.monotonic() + timeout
+        passed: set[Server] = set()
+        while time.monotonic() < deadline and len(passed) <= MAX_DEVICES:
             summary = tracker.summary()
             if wanted.queue not in summary.queue_info:
                 break

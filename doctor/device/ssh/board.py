@@ -3,6 +3,7 @@
 import contextlib
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 
 from tvm_doctor.device import crew
@@ -19,10 +20,13 @@ _LOGIN_SECONDS = 5
 # may hold secrets, so they stay on the board.
 _LOG_IN = f"""
 : >"$folder/{ENVIRONMENT}"
-HISTFILE=/dev/null TVM_DOCTOR="$folder/{ENVIRONMENT}" "${{SHELL:-sh}}" -l -i -c \\
-  'sh -c "export -p" >"$TVM_DOCTOR"' >/dev/null & login=$!
-{{ trap 'kill $!; exit' TERM; sleep {_LOGIN_SECONDS} & wait; kill -9 $login; }} >/dev/null &
-timer=$!; wait $login; kill $timer
+sleep {_LOGIN_SECONDS} & timer=$!
+{{
+  HISTFILE=/dev/null TVM_DOCTOR="$folder/{ENVIRONMENT}" "${{SHELL:-sh}}" -l -i -c \\
+    'sh -c "export -p" >"$TVM_DOCTOR"' &
+  echo $! >"$folder/login"; wait; : >"$folder/login"; kill -9 $timer
+}} >/dev/null &
+wait $timer; read -r login <"$folder/login" && kill -9 "$login"
 """
 _FIND = f"""(
 command . "$folder/{ENVIRONMENT}"
@@ -62,7 +66,7 @@ class _Places:
             runtime = posixpath.join(runtime, "libtvm_runtime.so")
         self.named = bool(python or runtime)
         self.runtimes = [on_board(runtime)] if runtime else [] if python else each("runtime")[:1]
-        self.pythons = [] if runtime else [(it, "") for it in each("python")[:2]]
+        self.pythons = [] if runtime else [(it, "") for it in each("python")[:1]]
         """Each with a folder to add to its PYTHONPATH, or none."""
         if python and not runtime:
             self.pythons = [(on_board(python) if "/" in python else python, "")]
@@ -87,9 +91,10 @@ def _host(shell: Shell, places: _Places, passive: bool) -> Iterator[Hosted]:
             if (error := agent.import_tvm()) is None:
                 yield Hosted(shell, agent, None)
                 return
-            if places.named or "No module named 'tvm'" not in error:
+            if places.named or not (path or re.search("No module named '?tvm'?$", error)):
                 errors.append(f"{python} cannot import TVM: {error}")
-    for runtime in places.runtimes:
+    # A library that works must not hide that the TVM which the user has set up is broken.
+    for runtime in () if errors else places.runtimes:
         if passive:
             errors.append(f"--passive forbids running the code that would open {runtime}")
             break
