@@ -89,6 +89,10 @@ class Unresolved(NamedTuple):
 def unresolved(artifact: ArtifactFacts, device: DeviceFacts) -> Unresolved:
     """Raises `FactMissing` if there is no answer for a library that might define them."""
     loader, binary = device.loader, linked_binary(artifact, device)
+    # Android gives a library nothing of the C library unless it names that.
+    cut_off = device.libc == "bionic" and binary is not None and not binary.libraries
+    if cut_off and (standard := [used for used in artifact.imports if used.name in STANDARD]):
+        return Unresolved(standard, [])
     wanted = [
         used
         for used in artifact.imports

@@ -11,7 +11,7 @@ from fixtures import blobs, boards, cuda
 from fixtures.artifacts import build, kernel
 from fixtures.deploy import deploy
 from fixtures.loader_boards import LoaderBoard
-from tests.support import PROFILES, check, doctor, edited_profile, faults, report
+from tests.support import PROFILES, check, doctor, edited_profile, faults, first_fault, report
 from tvm_doctor.device import presets
 from tvm_doctor.device.profile import load_profile
 
@@ -104,8 +104,10 @@ def test_a_preset_catches_what_the_hardware_decides(tmp_path):
         assert {it for it in faults(check(ptx, f"board:{name}")) if "cuda" in it} == expected
     soft = build(tmp_path / "soft.so", "arm-soft")
     assert faults(check(soft, "board:raspberry-pi-3b")) == ["float-abi-mismatch"]
-    glibc = build(tmp_path / "glibc.so", "aarch64", options=["-lm"])
+    glibc = build(tmp_path / "glibc.so", "aarch64", options=["-Wl,--no-as-needed", "-lm"])
     assert faults(check(glibc, "board:android-arm64")) == ["libc-mismatch"]
+    unnamed = first_fault(check(build(tmp_path / "bare.so", "aarch64"), "board:android-arm64"))
+    assert unnamed["predicted_error"] == 'cannot locate symbol "expf'  # as Android 9's loader says
     assert faults(check(path, "board:raspberry-pi-4b-32")) == ["cpu-arch-mismatch"]
 
 

@@ -332,6 +332,30 @@ static void ask_linker(void) {
   unlink(getenv("TVM_DOCTOR_OUTPUT"));
 }
 
+/* Whether a library can use the symbol without naming the one that has it. */
+static int in_global_scope(const char *name) {
+  void *symbol = dlsym(process, name);
+#if defined(__ANDROID__) || defined(FOR_ANDROID)
+  /* Here only the program counts, and libraries that were linked with "-z global". */
+  Dl_info owner;
+  const ElfW(Ehdr) *header;
+  const ElfW(Phdr) *segments;
+  const ElfW(Dyn) *entry;
+  int i;
+  if (!symbol || !dladdr(symbol, &owner)) return 0;
+  header = (const ElfW(Ehdr) *)owner.dli_fbase;
+  segments = (const ElfW(Phdr) *)((const char *)header + header->e_phoff);
+  if ((size_t)segments == getauxval(AT_PHDR)) return 1;
+  for (i = 0; i < header->e_phnum; i++)
+    if (segments[i].p_type == PT_DYNAMIC)
+      for (entry = (const ElfW(Dyn) *)((const char *)header + segments[i].p_vaddr); entry->d_tag; entry++)
+        if (entry->d_tag == DT_FLAGS_1) return (entry->d_un.d_val & DF_1_GLOBAL) != 0;
+  return 0;
+#else
+  return symbol != 0;
+#endif
+}
+
 /* s: a symbol. k: a symbol to ask the linker for as well. o: a library of the system, to open.
  * r: a library that the artifact names by its path; it is only read, so its code does not run. */
 static void ask_loader(void) {
@@ -344,7 +368,7 @@ static void ask_loader(void) {
   if ((size = ftell(file)) <= 0 || !(asked = read_part(file, 0, size))) return;
   asked_end = asked + size;
   /* Symbols come first: a library that is opened can bring others into the global scope. */
-  EACH(name, 's') put(dlsym(process, name) ? "symbol" : "no_symbol", "%s", name);
+  EACH(name, 's') put(in_global_scope(name) ? "symbol" : "no_symbol", "%s", name);
   ask_linker();
   EACH(name, 'r') {
     put("library", "%s", name);
