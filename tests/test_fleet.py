@@ -88,6 +88,7 @@ def test_run_and_the_printed_lines(lab, trusted):
         assert not MATCH_KEY.search(json.dumps(result))
     shown = doctor("remote", f"{lab.url}/pi", "--save", "pi.json")
     assert shown.out.count("triple ") == 1 and not MATCH_KEY.search(Path("pi.json").read_text())
+    assert re.search(r"same +tracker://\S+/pi#[\d.:]+, #[\d.:]+\n", shown.out)
     names = {}
     exec("from tvm import rpc\n" + re.search("remote = .*", shown.out)[0], names)
     assert names.pop("remote").cpu().exist

@@ -11,7 +11,7 @@ from tvm_doctor.model.run import RunFacts
 from tvm_doctor.report.artifact_text import show_artifact
 from tvm_doctor.report.device_text import show_device, show_recipes
 from tvm_doctor.report.grid import show_grid
-from tvm_doctor.report.terminal import STYLES, Terminal
+from tvm_doctor.report.terminal import STYLES, Terminal, addresses
 
 _STOPS = {
     "target": "not run: too little is known of the device",
@@ -31,7 +31,7 @@ def show_report(terminal: Terminal, report: Report, describe: bool) -> None:
     for device, *twins in identical(report.devices) if describe else ():
         show_device(terminal, device)
         if twins:
-            terminal.field("same", ", ".join(twin.address for twin in twins))
+            terminal.field("same", addresses(twin.address for twin in twins))
         show_recipes(terminal, device)
         terminal.blank()
     _show_findings(terminal, report)
@@ -61,7 +61,7 @@ def _places(findings: list[Finding]) -> list[str]:
         devices.setdefault(finding.artifact, {})[finding.device] = None
     artifacts: dict[str, list[str]] = {}
     for artifact, names in devices.items():
-        artifacts.setdefault(", ".join(filter(None, names)), []).append(artifact or "")
+        artifacts.setdefault(addresses(filter(None, names)), []).append(artifact or "")
     pairs = ((", ".join(files), where) for where, files in artifacts.items())
     return [" on ".join(filter(None, pair)) for pair in pairs if any(pair)]
 

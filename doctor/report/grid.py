@@ -10,7 +10,7 @@ from tvm_doctor.model.device import DeviceFacts, identical
 from tvm_doctor.model.fact import maybe
 from tvm_doctor.model.report import Report, worst
 from tvm_doctor.model.text import printable
-from tvm_doctor.report.terminal import STYLES, Terminal, details
+from tvm_doctor.report.terminal import STYLES, Terminal, addresses, details
 
 _CELL = len("unknown") + 2
 _PIPED_WIDTH = 200
@@ -43,7 +43,7 @@ def show_grid(terminal: Terminal, report: Report) -> None:
     for letter, column in lettered:
         number = len(columns[column])
         title = f"{number} x {column[1]}" if number > 1 else column[1]
-        terminal.field(letter, f"{title}: {', '.join(columns[column])}")
+        terminal.field(letter, f"{title}: {addresses(columns[column])}")
     terminal.blank()
     _show_table(terminal, rows, [(letter, column[2]) for letter, column in lettered])
 

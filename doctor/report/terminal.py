@@ -58,3 +58,13 @@ def shown(fact: T | Unknown, describe: Callable[[T], str] = str) -> str:
 def details(main: str, *extras: object) -> str:
     given = [str(extra) for extra in extras if extra]
     return f"{main} ({', '.join(given)})" if given else main
+
+
+def addresses(names: Iterable[str]) -> str:
+    """A list in which neighbours from one tracker's queue do not repeat it."""
+    parts, last = [], None
+    for name in names:
+        queue, mark, server = name.partition("#")
+        parts.append(mark + server if mark and queue == last else name)
+        last = queue if queue.startswith("tracker://") else None
+    return ", ".join(parts)
