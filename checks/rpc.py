@@ -129,7 +129,7 @@ def busy(outage: Outage) -> Iterator[Problem]:
         yield Problem(
             status="unknown",
             summary="Not checked: the device is in use.",
-            evidence=("the tracker has lent it to someone else",),
+            evidence=(outage.detail,),
             fix=steps(
                 "Try again when it is free. If nobody is using it, restart its server: one that a "
                 "crash has wedged never reports back to the tracker."

@@ -33,7 +33,7 @@ def diagnose(
 def survey(registry: Registry, devices: Sequence[str], fleet: Fleet, needs: Needs) -> Report:
     """Probe each device, and judge it by itself."""
     addresses = list(dict.fromkeys(map(parse_address, devices)))
-    stored = {address.text for address in addresses if address.kind in ("profile", "board")}
+    stored = {address.text for address in addresses if address.stored}
     reports, host = [Report(findings=registry.broken)], None
     for device in fleet.examine(addresses, needs):
         if not isinstance(device, DeviceFacts):

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tvm_doctor.deploy.door import Door
 from tvm_doctor.device.child import Child, ChildError, start_child
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.errors import UsageError
@@ -81,8 +82,8 @@ class Deployer:
             return replace(run, stopped_at="link", error=innermost(error))
         return replace(run, artifact=name)
 
-    def execute(self, run: RunFacts, door: tuple[str, int, str] | None) -> RunFacts:
-        """`door` is the host, port and key of an RPC server. With none, it runs here."""
+    def execute(self, run: RunFacts, door: Door | None) -> RunFacts:
+        """With no door to an RPC server, it runs here."""
         assert run.artifact
         server = door and [*door, STEP_SECONDS]
         try:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from tvm_doctor.device.access import Watcher
 from tvm_doctor.device.address import parse_address
-from tvm_doctor.device.channel import Stream, Unreachable
+from tvm_doctor.device.channel import Stream
 from tvm_doctor.device.fleet import Fleet
-from tvm_doctor.device.rpc.lending import borrow
+from tvm_doctor.device.rpc.lending import borrow, taken
 from tvm_doctor.device.ssh.logins import Logins
 from tvm_doctor.model.device import DeviceFacts
 
@@ -23,14 +23,12 @@ def door_to(device: DeviceFacts, fleet: Fleet) -> Iterator[Door | None]:
     address, access = parse_address(device.address), fleet.access
 
     def reach(logins: Logins) -> tuple[Door, Stream | None]:
-        dial, door = (
-            logins.dial(access.via, access.timeout),
-            (address.host, address.port, access.key),
-        )
+        dial = logins.dial(access.via, access.timeout)
+        door = (address.host, address.port, access.key)
         if address.kind == "tracker":
             grants, _ = borrow(dial, address, access.timeout)
             if not grants:
-                raise Unreachable("taken", "the tracker has lent it to someone else")
+                raise taken()
             door = (grants[0].server.host, grants[0].server.port, grants[0].match_key)
         return door, dial(door[0], door[1], access.timeout) if access.via else None
 

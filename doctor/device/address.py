@@ -29,9 +29,10 @@ class Address(Struct, frozen=True):
     server: tuple[str, int] | None = None
     """One of the servers that a tracker has under the key."""
 
-
-def endpoint(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    @property
+    def stored(self) -> bool:
+        """Its facts are read from a file, and nothing is contacted."""
+        return self.kind in ("profile", "board")
 
 
 def parse_address(text: str) -> Address:

@@ -46,9 +46,9 @@ class Fleet:
     def examine(self, addresses: Sequence[Address], needs: Needs) -> list[DeviceFacts | Outage]:
         """In the order given. A tracker stands for each of its devices."""
         found: dict[Address, Sequence[DeviceFacts | Outage]] = {
-            it: [_stored(it)] for it in addresses if it.kind in ("profile", "board")
+            it: [_stored(it)] for it in addresses if it.stored
         }
-        if live := [it for it in addresses if it not in found]:
+        if live := [it for it in addresses if not it.stored]:
             if len(live) > MAX_LIVE:
                 raise UsageError(f"{len(live)} live devices were given; the limit is {MAX_LIVE}")
             from tvm_doctor.device.live import examine_live

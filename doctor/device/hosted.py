@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Protocol
 
 from tvm_doctor.device.transport import Answer, Device, Raised
@@ -54,10 +55,13 @@ class Hosted:
     def call(self, name: str, *arguments: str | Device) -> Answer:
         return self._tvm.call(name, *arguments)
 
+    @cached_property
+    def _attribute_getter(self) -> str:
+        old = "_GetDeviceAttr"  # up to TVM 0.6
+        return old if self.registered([old])[old] else "runtime.GetDeviceAttr"
+
     def device_attributes(self, queries: Sequence[tuple[int, int, int]]) -> list[Answer]:
-        old = self.registered(["_GetDeviceAttr"])["_GetDeviceAttr"]  # up to TVM 0.6
-        name = "_GetDeviceAttr" if old else "runtime.GetDeviceAttr"
-        return [self._tvm.call(name, *query) for query in queries]
+        return [self._tvm.call(self._attribute_getter, *query) for query in queries]
 
     def download(self, path: str) -> bytes | None:
         if self._agent:

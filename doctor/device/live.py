@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tvm_doctor.device import crew
 from tvm_doctor.device.access import Access
-from tvm_doctor.device.address import Address, endpoint
+from tvm_doctor.device.address import Address
 from tvm_doctor.device.channel import Dial, Unreachable
 from tvm_doctor.device.needs import Needs
 from tvm_doctor.device.presets import with_board
@@ -20,6 +20,7 @@ from tvm_doctor.device.ssh.logins import Logins
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.errors import UsageError
 from tvm_doctor.model.outage import Outage
+from tvm_doctor.model.text import endpoint
 
 if TYPE_CHECKING:
     from tvm_doctor.device.rpc.tracker import Grant, Server
@@ -93,7 +94,7 @@ def _rpc(address: Address, access: Access, needs: Needs, dial: Dial) -> DeviceFa
 def _tracked(
     address: Address, access: Access, needs: Needs, dial: Dial
 ) -> list[DeviceFacts | Outage]:
-    from tvm_doctor.device.rpc.lending import borrow, borrow_all
+    from tvm_doctor.device.rpc.lending import borrow, borrow_all, taken
 
     if address.server:
         grants, busy = borrow(dial, address, access.timeout)
@@ -123,5 +124,4 @@ def _tracked(
         return with_board(DeviceFacts(**_place(name, access), queue=server.queue, **facts))
 
     jobs = [partial(examine, named(grant.server), grant) for grant in grants]
-    taken = Unreachable("taken", "the tracker has lent it to someone else")
-    return [*crew.together(jobs), *(unreached(named(it), it, taken) for it in busy)]
+    return [*crew.together(jobs), *(unreached(named(it), it, taken()) for it in busy)]

@@ -20,12 +20,13 @@ _CORE = {
     "runtime.LoadMetaDataFromJSON": (24, _ONWARDS),
     "runtime.TVMTensorIsStorageShared": (25, _ONWARDS),
 }
-# The lack of one of these counts only in a whole runtime, which is one that has a VM.
+# A runtime that has a VM is a whole one.
 _VMS = {
     "relay._vm._VirtualMachine": (6, 6),
     "runtime._VirtualMachine": (7, 19),
     "vm.builtin.alloc_storage": (16, _ONWARDS),
 }
+# The lack of one of these counts only in a whole runtime.
 _WHOLE = {
     "runtime.SanitizeName": (11, 19),
     "vm.builtin.memory_manager.clear": (15, _ONWARDS),

@@ -9,7 +9,7 @@ import os
 from tvm_doctor.model.device import DeviceFacts
 from tvm_doctor.model.fact import known
 from tvm_doctor.model.target import backend_target, host_target, target_string
-from tvm_doctor.model.text import printable
+from tvm_doctor.model.text import endpoint, printable
 
 
 def _literal(value: object) -> str:
@@ -100,10 +100,8 @@ def _connect_lines(device: DeviceFacts) -> list[str]:
     if device.via and device.queue:
         notes = [f"# TVM's client must reach the tracker's devices: run it on {device.via}"]
     elif device.via:
-        place = f"[{host}]" if ":" in str(host) else host
-        notes = [
-            f"# With this tunnel open: ssh -N -L {device.port}:{place}:{device.port} {device.via}"
-        ]
+        far = endpoint(str(host), device.port or 0)
+        notes = [f"# With this tunnel open: ssh -N -L {device.port}:{far} {device.via}"]
         host = "127.0.0.1"
     place = f"{_literal(host)}, {device.port}"
     if device.queue is not None:

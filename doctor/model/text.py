@@ -20,6 +20,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def without_key(message: str, key: str) -> str:
     """TVM's errors quote the handshake, which holds the key."""
     return message.replace(f"client:{key}", "client:").replace(f"server:{key}", "server:")

@@ -131,5 +131,4 @@ def show_artifact(terminal: Terminal, artifact: ArtifactFacts) -> None:
             terminal.field(label, value)
     if artifact.binaries or artifact.modules:
         nothing = "unknown" if artifact.unread else "none"
-        for index, text in enumerate(list(_tree(artifact)) or [nothing]):
-            terminal.field("" if index else "modules", text)
+        terminal.fields("modules", list(_tree(artifact)) or [nothing])

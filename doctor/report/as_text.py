@@ -71,10 +71,8 @@ def _show_finding(terminal: Terminal, finding: Finding, places: list[str]) -> No
         (f"{finding.status}[{finding.id}]", STYLES[finding.status]),
         (f": {finding.summary}", "bold"),
     )
-    for index, place in enumerate(places):
-        terminal.field("" if index else "where", place)
-    for index, evidence in enumerate(finding.evidence):
-        terminal.field("" if index else "evidence", evidence)
+    terminal.fields("where", places)
+    terminal.fields("evidence", finding.evidence)
     if finding.predicted_error:
         terminal.field("expect", finding.predicted_error, "red")
     blocks = finding.fix.split("\n\n") if finding.fix else []

@@ -77,8 +77,7 @@ def show_device(terminal: Terminal, device: DeviceFacts) -> None:
         state = f"does not load: {error}" if error else "this process has not loaded it"
         terminal.field("", f"{backend} was built, but {state}")
     _show_gpus(terminal, device)
-    for index, hint in enumerate(tuning_hints(device)):
-        terminal.field("" if index else "tuning", hint)
+    terminal.fields("tuning", tuning_hints(device))
     if device.route == "board" and device.tvm_version == NOT_IN_PRESET:
         terminal.field("installed", "not checked: its TVM, how that was built, and its libraries")
 
@@ -89,11 +88,9 @@ def _show_gpus(terminal: Terminal, device: DeviceFacts) -> None:
             terminal.field("gpu", _driver(backend, driver))
         return
     gpus = [f"{gpu.backend}({gpu.index}): {_gpu(gpu)}" for gpu in maybe(device.gpus) or ()]
-    for index, text in enumerate(gpus or [shown(device.gpus, lambda _: "none that TVM can use")]):
-        terminal.field("" if index else "gpus", text)
+    terminal.fields("gpus", gpus or [shown(device.gpus, lambda _: "none that TVM can use")])
     drivers = [_driver(backend, driver) for backend, driver in device.drivers.items()]
-    for index, text in enumerate(drivers or ["unknown: the native probe did not run"]):
-        terminal.field("" if index else "drivers", text)
+    terminal.fields("drivers", drivers or ["unknown: the native probe did not run"])
 
 
 def show_recipes(terminal: Terminal, device: DeviceFacts) -> None:

@@ -45,6 +45,11 @@ class Terminal:
         lead = Text.assemble((f"  {label:<{_LABEL_WIDTH - 3}} ", "dim"))
         self._wrapped(lead, Text.assemble((printable(value), style)), _LABEL_WIDTH)
 
+    def fields(self, label: str, values: Iterable[str]) -> None:
+        """One under the other, with the label before the first."""
+        for index, value in enumerate(values):
+            self.field("" if index else label, value)
+
     def code(self, lines: Iterable[str]) -> None:
         """Flush left and never wrapped, so that it can be copied as it is."""
         for line in lines:

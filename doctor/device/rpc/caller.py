@@ -93,10 +93,6 @@ class Caller:
     def call(self, name: str, *arguments: str | int | Device) -> Answer:
         return self._call(name, *arguments, extra_seconds=NATIVE_SECONDS)
 
-    def device_attributes(self, queries: Sequence[tuple[int, int, int]]) -> list[Answer]:
-        requests = [self._dialect.get_attribute(*query) for query in queries]
-        return self._exchange(requests, NATIVE_SECONDS)
-
     def load_module(self, path: str) -> Answer:
         """With the runtime's own loader, which links nothing."""
         loaders: dict[str, tuple[str | int | Device, ...]] = {

@@ -6,14 +6,19 @@ import time
 from msgspec.structs import astuple
 
 from tvm_doctor.device import crew
-from tvm_doctor.device.address import Address, endpoint
+from tvm_doctor.device.address import Address
 from tvm_doctor.device.channel import Dial, Unreachable
 from tvm_doctor.device.rpc.session import connect
 from tvm_doctor.device.rpc.tracker import MAX_DEVICES, Grant, Server, Summary, open_tracker
+from tvm_doctor.model.text import endpoint
 
 _RETURN_SECONDS = 0.5
 """A server that has just had a session takes a moment to report back. The Android app is not even
 listed until then."""
+
+
+def taken() -> Unreachable:
+    return Unreachable("taken", "the tracker has lent it to someone else")
 
 
 def borrow_all(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant], list[Server]]:
@@ -41,7 +46,7 @@ def borrow_all(dial: Dial, address: Address, timeout: float) -> tuple[list[Grant
         if twins := [it for it in busy if it.queue == server.queue]:
             busy.remove(next((it for it in twins if it.host == server.host), twins[0]))
     if not (grants or busy):
-        raise Unreachable("taken", "the tracker has lent it to someone else")
+        raise taken()
     return sorted(grants, key=lambda grant: astuple(grant.server)), busy
 
 

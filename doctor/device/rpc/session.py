@@ -2,14 +2,14 @@
 
 import contextlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tvm_doctor.device.channel import Channel, Dial, Unreachable
 from tvm_doctor.device.native import NATIVE_SECONDS
 from tvm_doctor.device.rpc import wire
 from tvm_doctor.device.rpc.caller import Caller, session_seconds
 from tvm_doctor.device.rpc.handshake import LATE_SECONDS, accepted
-from tvm_doctor.device.transport import Raised
+from tvm_doctor.device.transport import Answer, Raised
 from tvm_doctor.model.releases import Releases
 
 _SERVER = "tvm.rpc.server."
@@ -70,6 +70,10 @@ class RpcSession(Caller):
         farewell = [self._dialect.call(remove, name) for name in self._files if remove]
         farewell.append(self._dialect.shutdown())
         self._channel.hang_up(b"".join(farewell), self._patience + NATIVE_SECONDS)
+
+    def device_attributes(self, queries: Sequence[tuple[int, int, int]]) -> list[Answer]:
+        requests = [self._dialect.get_attribute(*query) for query in queries]
+        return self._exchange(requests, NATIVE_SECONDS)
 
     def download(self, path: str) -> bytes | None:
         data = self._call(_SERVER + "download", path)

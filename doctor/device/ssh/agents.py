@@ -39,6 +39,11 @@ class NotStarted(Exception):
     pass
 
 
+def _append(variable: str, folders: str) -> str:
+    """The line that adds to a search path."""
+    return f'export {variable}="${{{variable}:+${variable}:}}"{shlex.quote(folders)}\n'
+
+
 @contextlib.contextmanager
 def _process(shell: Shell, script: str) -> Iterator[tuple[Channel, int]]:
     """Run a script that says when its process is ready, and with which id."""
@@ -71,10 +76,10 @@ def start_python(
     shell: Shell, python: str, script: str, path: str = ""
 ) -> Iterator["RemotePython"]:
     """Serve a script's functions. `path` is added to PYTHONPATH. Raises `NotStarted`."""
-    python, path = shlex.quote(python), path and shlex.quote(path)
+    python = shlex.quote(python)
     for file in (child.LOOP, script):
         shell.write(os.path.basename(file), Path(file).read_bytes())
-    command = f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{path}\n' if path else ""
+    command = _append("PYTHONPATH", path) if path else ""
     command += f'echo "{_READY.decode()}$$"; exec {python} "$PWD"/{os.path.basename(child.LOOP)} '
     with _process(shell, command + os.path.basename(script)) as (channel, pid):
         yield RemotePython(channel, pid)
@@ -110,10 +115,7 @@ def start_native(shell: Shell, runtime: str = "") -> Iterator["NativeAgent"]:
         shell.write(f"agent-{build}.so", shipped(f"agent-{build}.so"))
     script, folder = _PRELOAD.format(runtime=shlex.quote(runtime)), posixpath.dirname(runtime)
     if runtime:  # libtvm_ffi.so lies beside it, or in a wheel of its own
-        folders = shlex.quote(f"{folder}:{folder}/../../tvm_ffi/lib")
-        script = (
-            f'export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}"{folders}{script}'
-        )
+        script = _append("LD_LIBRARY_PATH", f"{folder}:{folder}/../../tvm_ffi/lib") + script
     with _process(shell, script) as (channel, pid):
         agent = NativeAgent(channel, shell.timeout, pid)
         for backend in BACKENDS if runtime else ():  # from TVM 0.25, a program must load each

@@ -164,15 +164,16 @@ def _keys(settings: Settings, tried: list[str]) -> Generator[paramiko.PKey, None
         agent = paramiko.Agent()
     elif settings.agent:
         agent = _Agent(settings.agent)
+    public_parts = {path: _public_part(path) for path in settings.identities}
+    named = public_parts.values()
     with contextlib.closing(agent) if agent else contextlib.nullcontext():
-        named = {_public_part(path): path for path in settings.identities}
         held = {key.get_base64(): key for key in (agent.get_keys() if agent else ())}
         for public in sorted(held, key=lambda it: it not in named):
             if public in named or not settings.identities_only:
                 tried += ["the agent"] * ("the agent" not in tried)
                 yield held[public]
     for path in settings.identities:
-        if _public_part(path) not in held and (key := _private_key(path, settings, tried)):
+        if public_parts[path] not in held and (key := _private_key(path, settings, tried)):
             yield key
 
 
